@@ -4,16 +4,6 @@
 choose_postgres
 cd "$ROOT"
 
-# With nothing to do, cargo is not needed: "sudo make install" usually has none.
-if [ -e "$LIBRARY" ] && [ -z "$(find src sql Cargo.toml Cargo.lock pgrx-config/build.rs -newer "$LIBRARY" -print -quit)" ]; then
-    exit
-fi
-
-pgrx-config/setup.sh build
-mkdir -p "$(dirname "$LIBRARY")"
-started=$(mktemp)
-trap 'rm -f "$started"' EXIT
+[ -x "$PG_CONFIG" ] || die "PostgreSQL $PG is not installed." "Give PG_CONFIG=/path/to/pg_config, or run: make setup PG=$PG"
 pgrx-config/cargo.sh build --release --package wal2cdc --no-default-features --features "pg$PG"
-install -m 755 "$TARGET/release/libwal2cdc.so" "$LIBRARY"
-# A file saved while cargo ran must still count as newer.
-touch -r "$started" "$LIBRARY"
+install -D -m 755 "$TARGET/release/libwal2cdc.so" "$LIBRARY"

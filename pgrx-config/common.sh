@@ -15,7 +15,8 @@ else
     CACHE=${WAL2CDC_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/wal2cdc}
 fi
 VENV=$CACHE/venv
-PATH=$PATH:${CARGO_HOME:-$HOME/.cargo}/bin
+TOOLS=$CACHE/tools
+PATH=$PATH:${CARGO_HOME:-$HOME/.cargo}/bin:$TOOLS
 
 die() {
     printf '%s\n' "wal2cdc: $1" "${@:2}" >&2

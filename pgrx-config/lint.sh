@@ -11,7 +11,8 @@ cargo fmt --all --check
 rustfmt --check --edition 2024 tests/fuzz/*.rs
 ruff format --check .
 ruff check .
-shellcheck --external-sources --source-path=pgrx-config pgrx-config/*.sh tests/fuzz/run.sh .ci/run
+shellcheck --external-sources --source-path=pgrx-config pgrx-config/*.sh pgrx-config/packaging/relay/{postinst,prerm} \
+    tests/fuzz/run.sh .ci/run
 mypy
 # Package by package and in release mode, so that what the builds compiled is used again.
 cargo clippy --release --all-targets --package wal2cdc --no-default-features --features "pg$PG" -- -D warnings

@@ -17,7 +17,7 @@ deb() {
     local tree=$work/$1 libraries
     install -D -m 644 LICENSE "$tree/usr/share/doc/$1/copyright"
     cp -r README.md docs "$tree/usr/share/doc/$1"
-    mkdir "$tree/DEBIAN"
+    mkdir -p "$tree/DEBIAN"
     strip --strip-debug "$tree/$3"
     # The extension's undefined symbols are the server's, and not worth a warning each.
     libraries=$(cd "$work" && dpkg-shlibdeps --warnings=0 -O "$tree/$3" | sed 's/^shlibs:Depends=//')
@@ -35,7 +35,13 @@ pack_extension() {
 }
 
 pack_relay() {
-    install -D "$TARGET/release/wal2cdc-relay" "$work/wal2cdc-relay/usr/bin/wal2cdc-relay"
+    local tree=$work/wal2cdc-relay files=pgrx-config/packaging/relay
+    install -D "$TARGET/release/wal2cdc-relay" "$tree/usr/bin/wal2cdc-relay"
+    install -D -m 644 -t "$tree/lib/systemd/system" "$files/wal2cdc-relay.service"
+    install -D -m 644 -t "$tree/usr/share/wal2cdc-relay" "$files/alerts.yml"
+    install -D -m 600 -t "$tree/etc/wal2cdc" "$files/relay.env"
+    install -D -t "$tree/DEBIAN" "$files/postinst" "$files/prerm"
+    echo /etc/wal2cdc/relay.env >"$tree/DEBIAN/conffiles"
     deb wal2cdc-relay relay usr/bin/wal2cdc-relay
 }
 

@@ -37,8 +37,8 @@ packages_for() {
             ;;
         test)
             packages_for server
-            # Only a few tests want PostGIS, and they say so when it is absent.
-            if debian_server && [ "$(id -u)" = 0 ]; then echo "postgresql-$PG-postgis-3"; fi
+            # Only a few tests want these, and they say so when one is absent.
+            if debian_server && [ "$(id -u)" = 0 ]; then echo "postgresql-$PG-"{postgis-3,repack,partman}; fi
             ;;
         peers) echo "postgresql-$PG-wal2json" "postgresql-$PG-decoderbufs" ;;
         kafka)
@@ -51,6 +51,7 @@ packages_for() {
             have npm || echo npm
             have go || echo golang-go
             have openssl || echo openssl
+            have systemd-analyze || echo systemd
             ;;
         lint)
             packages_for python
@@ -91,6 +92,31 @@ install_postgres() {
     echo '#include <locale.h>' >"$CACHE/pg$PG/include/server/xlocale.h"
 }
 
+# Usage: unpack_program PATH PACKAGE... Takes one program out of the first of these Debian packages that exists.
+# Installing the package would start a daemon.
+unpack_program() {
+    local program=${1##*/} package work
+    if have "$program"; then return; fi
+    have apt-get || die "$program is missing. Install it, then try again."
+    if [ "$(id -u)" = 0 ] && ! apt-cache show "${@: -1}" &>/dev/null; then apt-get -qq update; fi
+    for package in "${@:2}"; do
+        if apt-cache show "$package" 2>/dev/null | grep '^Filename:' >/dev/null; then break; fi
+    done
+    # shellcheck disable=SC2046 # One argument for each word.
+    install_packages $(apt-cache depends "$package" | grep -oP 'Depends: \Klib(?!js-)\S+')
+    echo "Unpacking $program into $TOOLS"
+    work=$(mktemp -d)
+    (cd "$work" && apt-get -qq -o APT::Sandbox::User="$(id -un)" download "$package")
+    dpkg-deb --fsys-tarfile "$work"/*.deb | tar -x -C "$work" ".$1"
+    install -D -m 755 "$work$1" "$TOOLS/$program"
+    rm -r "$work"
+}
+
+install_service_tools() {
+    unpack_program /usr/sbin/pgbouncer pgbouncer
+    unpack_program /usr/bin/promtool promtool prometheus
+}
+
 # Usage: install_python REQUIREMENTS RECEIPT. The receipt is a copy of what was last installed.
 install_python() {
     if cmp -s "$ROOT/$1" "$VENV/$2"; then return; fi
@@ -107,8 +133,7 @@ check_rust() {
     found=$(cargo --version 2>/dev/null | cut -d' ' -f2) || true
     printf '%s\n' "$wanted" "$found" | sort -VC ||
         die "Rust $wanted or later is needed; found ${found:-none}." \
-            "Install it from https://rustup.rs, then try again." \
-            ${SUDO_USER:+"If you have it, run make without sudo first; sudo make install then needs no Rust."}
+            "Install it from https://rustup.rs, then try again."
 }
 
 # Usage: exclusively NAME COMMAND... Two runs at once must not fill the same directory.
@@ -129,4 +154,5 @@ for need; do
     case $need in build | server | test | kafka | interop) exclusively "pg$PG" install_postgres ;; esac
     case $need in server | test | kafka | interop | lint) exclusively venv install_python tests/requirements.txt tests.txt ;; esac
     case $need in interop) exclusively interop install_python tests/interop/requirements.txt interop.txt ;; esac
+    case $need in interop) exclusively apt install_service_tools ;; esac
 done

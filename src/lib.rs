@@ -1,9 +1,12 @@
 //! Change data capture for PostgreSQL as an output plugin.
 //!
-//! `pg` is the only unsafe code: it takes the server's calls and wraps what the rest needs of the server.
-//! `plugin` is a decoding session, and `api` the SQL functions. The logic is in `wal2cdc-core`.
+//! `entry` is what the server calls. `plugin` is a decoding session, `api` has feeds and first loads, and `logs` the
+//! change logs. `pg` wraps what they need of the server, and is the only unsafe code. The logic that needs no server is
+//! in `wal2cdc-core`.
 
 mod api;
+mod entry;
+mod logs;
 #[allow(unsafe_code)]
 mod pg;
 mod plugin;

@@ -5,6 +5,7 @@ import os
 import pytest
 
 from harness import Cluster, Installation
+from harness.managed import create_managed_database
 
 
 @pytest.fixture(scope="session")
@@ -79,3 +80,28 @@ def new_cluster(installation):
     finally:
         for private in reversed(made):
             private.remove()
+
+
+@pytest.fixture(scope="session")
+def managed_cluster():
+    """A server that does not have wal2cdc's library."""
+    with Installation(None, in_memory=True) as plain, Cluster(plain) as shared:
+        yield shared
+
+
+@pytest.fixture
+def managed_db(managed_cluster):
+    """An empty database there. Its sessions act as the role "app", its owner, which is no superuser."""
+    database = create_managed_database(managed_cluster)
+    yield database
+    managed_cluster.assert_no_crash()
+    database.drop()
+
+
+@pytest.fixture
+def reading_role(managed_db):
+    """The name of a role there that may replicate, and has no other right."""
+    with managed_db.admin() as admin:
+        admin.sql("CREATE ROLE reader LOGIN REPLICATION")
+        yield "reader"
+        admin.sql("DROP OWNED BY reader; DROP ROLE reader")

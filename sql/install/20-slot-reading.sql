@@ -1,12 +1,9 @@
--- Reading a slot exactly once, for pull() and the change logs.
---
--- A slot is not transactional, so the reader's position lives in a table. The slot follows behind:
--- it is only ever confirmed up to a position whose transaction has committed and is on disk.
+-- The positions of pull() and the change logs, and their slots. src/api/reading.rs has the protocol.
 
 -- Not dumped: a position means nothing without its slot.
 CREATE TABLE wal2cdc._positions (
     slot text PRIMARY KEY,
-    -- Every transaction that commits before this has been read.
+    -- Every transaction that commits before this has been read. 0/0 stands for the slot's own position.
     lsn pg_lsn NOT NULL,
     -- The transaction that read last, and what lsn was before it began to.
     reader xid8,
@@ -21,21 +18,28 @@ SELECT slot_name::text, active_pid, confirmed_flush_lsn, wal_status, two_phase,
 FROM pg_replication_slots s
 WHERE database = current_database() AND plugin = 'wal2cdc';
 
-CREATE FUNCTION wal2cdc._drop_slot_on_abort(slot text) RETURNS void
-STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'drop_slot_on_abort_wrapper';
+-- Makes a slot, which a rollback drops again.
+CREATE FUNCTION wal2cdc._new_slot(slot text, two_phase boolean, failover boolean) RETURNS void
+LANGUAGE c AS 'MODULE_PATHNAME', 'new_slot_wrapper';
 
 CREATE FUNCTION wal2cdc._drop_slot_on_commit(slot text) RETURNS void
 STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'drop_slot_on_commit_wrapper';
+
+-- Takes back this transaction's _drop_slot_on_commit.
+CREATE FUNCTION wal2cdc._keep_slot(slot text) RETURNS void
+STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'keep_slot_wrapper';
 
 -- Starts reading from wherever the slot stands.
 CREATE FUNCTION wal2cdc._accept_position(slot text) RETURNS void
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     INSERT INTO wal2cdc._positions (slot, lsn)
     SELECT slot_name, confirmed_flush_lsn FROM wal2cdc._own_slots WHERE slot_name = $1
-    ON CONFLICT (slot) DO UPDATE SET lsn = excluded.lsn, reader = NULL, committed_lsn = NULL, read_at = NULL
+    ON CONFLICT (slot) DO UPDATE SET lsn = excluded.lsn, reader = NULL, committed_lsn = NULL, read_at = NULL;
+    SELECT wal2cdc._keep_slot($1);
 $$;
 
-CREATE FUNCTION wal2cdc._create_slot(slot text, two_phase boolean DEFAULT false, failover boolean DEFAULT false)
+-- Makes a slot that has no position yet, in place of a lost one if there is one.
+CREATE FUNCTION wal2cdc._replace_slot(slot text, two_phase boolean DEFAULT false, failover boolean DEFAULT false)
 RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF pg_current_xact_id_if_assigned() IS NOT NULL THEN
@@ -43,19 +47,14 @@ BEGIN
             ERRCODE = 'active_sql_transaction',
             HINT = 'Commit first, and make this call the first statement of its transaction.';
     END IF;
-    -- One expression each, so that no cancel comes between making the slot and arranging its removal.
-    IF NOT failover THEN
-        PERFORM wal2cdc._drop_slot_on_abort(
-            (pg_create_logical_replication_slot(slot, 'wal2cdc', false, two_phase)).slot_name);
-    ELSIF current_setting('server_version_num')::int >= 170000 THEN
-        PERFORM wal2cdc._drop_slot_on_abort(
-            (pg_create_logical_replication_slot(slot, 'wal2cdc', false, two_phase, true)).slot_name);
-    ELSE
+    IF failover AND current_setting('server_version_num')::int < 170000 THEN
         RAISE 'option "slot.failover" needs PostgreSQL 17 or later' USING
             ERRCODE = 'feature_not_supported',
             HINT = 'Leave the option out.';
     END IF;
-    PERFORM wal2cdc._accept_position(slot);
+    PERFORM pg_drop_replication_slot(slot_name) FROM wal2cdc._own_slots WHERE slot_name = slot AND wal_status = 'lost';
+    PERFORM wal2cdc._new_slot(slot, two_phase, failover);
+    DELETE FROM wal2cdc._positions p WHERE p.slot = _replace_slot.slot;
 END $$;
 
 CREATE FUNCTION wal2cdc._require_no_reader(slot text) RETURNS void
@@ -80,12 +79,12 @@ END $$;
 
 -- Why reading on from the stored position would miss changes, or null.
 CREATE FUNCTION wal2cdc._gap(slot text) RETURNS text
-LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+STABLE LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT CASE
         WHEN s.slot_name IS NULL THEN 'its replication slot is missing'
         WHEN s.wal_status = 'lost' THEN 'its replication slot is lost'
         WHEN p.lsn IS NULL THEN 'its replication slot was recreated'
-        WHEN s.confirmed_flush_lsn IS NULL OR s.confirmed_flush_lsn > p.lsn
+        WHEN s.confirmed_flush_lsn IS NULL OR s.confirmed_flush_lsn > nullif(p.lsn, '0/0')
             THEN 'its replication slot was recreated, or advanced by another reader'
     END
     FROM (VALUES ($1)) wanted (slot)
@@ -97,12 +96,10 @@ $$;
 CREATE FUNCTION wal2cdc._restart_slot(slot text, two_phase boolean DEFAULT false, failover boolean DEFAULT false)
 RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    PERFORM pg_drop_replication_slot(slot_name) FROM wal2cdc._own_slots WHERE slot_name = slot AND wal_status = 'lost';
-    IF EXISTS (SELECT FROM wal2cdc._own_slots WHERE slot_name = slot) THEN
-        PERFORM wal2cdc._accept_position(slot);
-    ELSE
-        PERFORM wal2cdc._create_slot(slot, two_phase, failover);
+    IF NOT EXISTS (SELECT FROM wal2cdc._own_slots WHERE slot_name = slot AND wal_status <> 'lost') THEN
+        PERFORM wal2cdc._replace_slot(slot, two_phase, failover);
     END IF;
+    PERFORM wal2cdc._accept_position(slot);
 END $$;
 
 CREATE FUNCTION wal2cdc._mark_restart_point() RETURNS void
@@ -113,6 +110,8 @@ CREATE FUNCTION wal2cdc._claim_position(slot text, consume boolean) RETURNS wal2
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     gap text;
+    client int;
+    is_whole boolean;
 BEGIN
     IF consume THEN
         -- Each read starts at the slot's restart point, and by itself the server offers a new one only every 15
@@ -121,6 +120,9 @@ BEGIN
         WHERE p.slot = _claim_position.slot AND CASE WHEN NOT pg_is_in_recovery()
             THEN div(pg_current_wal_insert_lsn() - '0/0', 2097152) > div(p.lsn - '0/0', 2097152) END;
         UPDATE wal2cdc._positions p
+        SET lsn = coalesce((SELECT confirmed_flush_lsn FROM wal2cdc._own_slots WHERE slot_name = p.slot), p.lsn)
+        WHERE p.slot = _claim_position.slot AND p.lsn = '0/0';
+        UPDATE wal2cdc._positions p
         SET committed_lsn = CASE WHEN p.reader = pg_current_xact_id() THEN p.committed_lsn ELSE p.lsn END,
             reader = pg_current_xact_id(),
             read_at = clock_timestamp()
@@ -128,22 +130,33 @@ BEGIN
     END IF;
 
     gap := wal2cdc._gap(slot);
-    IF gap IS NOT NULL THEN
+    SELECT sender.pid, s.wal_status <> 'lost' INTO client, is_whole
+    FROM wal2cdc._own_slots s LEFT JOIN pg_stat_get_wal_senders() sender ON sender.pid = s.active_pid
+    WHERE gap IS NOT NULL AND s.slot_name = slot;
+    IF client IS NOT NULL AND is_whole THEN
+        RAISE 'replication slot "%" is active for PID %', slot, client USING
+            ERRCODE = 'object_in_use',
+            DETAIL = 'A client streams this feed, and a feed has one reader.',
+            HINT = format('wal2cdc.peek(%L) shows its events. Give a second consumer a feed of its own.', slot);
+    ELSIF is_whole THEN
+        RAISE 'feed "%" has missed changes and needs a backfill before it can be pulled: %', slot, gap USING
+            ERRCODE = 'object_not_in_prerequisite_state',
+            HINT = format('If a client streams this feed, that client has missed nothing: use wal2cdc.peek(%L). If pull '
+                          'is its reader, CALL wal2cdc.backfill(%L); rows deleted meanwhile get no event.', slot, slot);
+    ELSIF gap IS NOT NULL THEN
         RAISE 'feed "%" has missed changes and needs a backfill: %', slot, gap USING
             ERRCODE = 'object_not_in_prerequisite_state',
-            HINT = format('Empty the copy that the feed fills, then CALL wal2cdc.backfill(%L).', slot);
+            HINT = format('CALL wal2cdc.backfill(%L); rows deleted meanwhile get no event.', slot);
     END IF;
     RETURN (SELECT p FROM wal2cdc._positions p WHERE p.slot = _claim_position.slot);
 END $$;
 
--- The next whole transactions, one row an event, up to the first commit at or past max_events. Null takes all; 0 takes
--- none and only releases the WAL of earlier reads. Without consume it writes nothing and needs no transaction id.
-CREATE FUNCTION wal2cdc._read_slot(slot text, options jsonb, max_events int, consume boolean DEFAULT true)
-RETURNS TABLE (data json)
-LANGUAGE c SET search_path = pg_catalog, pg_temp AS 'MODULE_PATHNAME', 'read_slot_wrapper';
+CREATE PROCEDURE wal2cdc.prepare_upgrade()
+LANGUAGE c AS 'MODULE_PATHNAME', 'prepare_upgrade_wrapper';
+COMMENT ON PROCEDURE wal2cdc.prepare_upgrade IS 'Readies drained feeds and the change logs for pg_upgrade';
 
-REVOKE ALL ON FUNCTION
-    wal2cdc._drop_slot_on_abort, wal2cdc._drop_slot_on_commit, wal2cdc._accept_position, wal2cdc._create_slot,
-    wal2cdc._require_no_reader, wal2cdc._drop_slot, wal2cdc._gap, wal2cdc._restart_slot, wal2cdc._claim_position,
-    wal2cdc._mark_restart_point, wal2cdc._read_slot
+REVOKE ALL ON ROUTINE
+    wal2cdc._new_slot, wal2cdc._drop_slot_on_commit, wal2cdc._keep_slot, wal2cdc._accept_position,
+    wal2cdc._replace_slot, wal2cdc._require_no_reader, wal2cdc._drop_slot, wal2cdc._gap, wal2cdc._restart_slot,
+    wal2cdc._claim_position, wal2cdc._mark_restart_point, wal2cdc.prepare_upgrade
 FROM PUBLIC;

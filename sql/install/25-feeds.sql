@@ -1,19 +1,32 @@
 -- Feeds: slots with stored options.
 
--- The plugin reads this table directly when a client starts, in src/pg/feed_table.rs.
+-- The plugin reads this table directly when a client starts, in src/plugin/feed_table.rs.
 CREATE TABLE wal2cdc._feeds (
     name text PRIMARY KEY,
+    -- 0 after a restore from a dump whose role could not read the options.
     format_version int NOT NULL DEFAULT 1,
     options jsonb NOT NULL,
     -- Half of the key that seals backfill chunks. The other half is in no table, so publishing this one gives
     -- nothing away.
     secret uuid NOT NULL DEFAULT gen_random_uuid(),
-    created_at timestamptz NOT NULL DEFAULT now()
+    created_at timestamptz NOT NULL DEFAULT now(),
+    -- Counts the changes of options, by which a connected client tells the new ones in its stream from the old.
+    revision bigint NOT NULL DEFAULT 0
 );
-SELECT pg_extension_config_dump('wal2cdc._feeds', '');
 
 CREATE VIEW wal2cdc.feeds AS SELECT name, options, created_at FROM wal2cdc._feeds;
 COMMENT ON VIEW wal2cdc.feeds IS 'Each feed with its stored options';
+
+-- What a dump by the caller has of the feeds, as JSON. See src/api/dump.rs.
+CREATE FUNCTION wal2cdc._dumped_feeds() RETURNS jsonb
+LANGUAGE c AS 'MODULE_PATHNAME', 'dumped_feeds_wrapper';
+
+-- pg_dump appends this to "SELECT <columns> FROM wal2cdc._feeds". It hides the table's own columns and rows, so any role
+-- can run it with the right to one harmless column.
+SELECT pg_extension_config_dump('wal2cdc._feeds',
+    'hidden (a, b, c, d, e, f) '
+    'RIGHT JOIN pg_catalog.jsonb_populate_recordset(NULL::wal2cdc._feeds, wal2cdc._dumped_feeds()) dumped ON false');
+GRANT SELECT (format_version) ON wal2cdc._feeds TO PUBLIC;
 
 -- Lays changes over stored options and checks the result: {"options": ..., "two_phase": ..., "failover": ...}.
 CREATE FUNCTION wal2cdc._define_feed(stored jsonb, changes jsonb) RETURNS jsonb
@@ -31,6 +44,12 @@ BEGIN
             HINT = CASE WHEN EXISTS (SELECT FROM wal2cdc._own_slots WHERE slot_name = feed)
                 THEN format('Make a feed of the slot with SELECT wal2cdc.adopt_slot(%L).', feed)
                 ELSE 'The view wal2cdc.feeds lists the feeds of this database; wal2cdc.create_feed() makes one.' END;
+    END IF;
+    IF stored.format_version = 0 THEN
+        RAISE 'feed "%" was restored from a dump that lacked its options', feed USING
+            ERRCODE = 'object_not_in_prerequisite_state',
+            DETAIL = 'The role that made the dump had no SELECT on wal2cdc.feeds.',
+            HINT = 'Drop it with wal2cdc.drop_feed(), and make it again with wal2cdc.create_feed().';
     END IF;
     RETURN stored;
 END $$;
@@ -82,8 +101,9 @@ BEGIN
             ERRCODE = 'duplicate_object',
             HINT = 'Choose another name, or make a feed of a wal2cdc slot with wal2cdc.adopt_slot().';
     END IF;
-    PERFORM wal2cdc._create_slot(name, (definition -> 'two_phase')::boolean, (definition -> 'failover')::boolean);
+    PERFORM wal2cdc._restart_slot(name, (definition -> 'two_phase')::boolean, (definition -> 'failover')::boolean);
     INSERT INTO wal2cdc._feeds (name, options) VALUES (create_feed.name, definition -> 'options');
+    PERFORM wal2cdc._warn_of_subscribers(NULL);
 END $$;
 COMMENT ON FUNCTION wal2cdc.create_feed IS 'Makes a slot with stored options, which every client of the slot gets';
 
@@ -103,6 +123,7 @@ BEGIN
     PERFORM wal2cdc._require_fitting_slot(name, definition);
     PERFORM wal2cdc._accept_position(name);
     INSERT INTO wal2cdc._feeds (name, options) VALUES (adopt_slot.name, definition -> 'options');
+    PERFORM wal2cdc._warn_of_subscribers(NULL);
 END $$;
 COMMENT ON FUNCTION wal2cdc.adopt_slot IS 'Makes a feed of an existing wal2cdc slot, at its position';
 
@@ -114,17 +135,23 @@ BEGIN
     PERFORM FROM wal2cdc._feeds f WHERE f.name = alter_feed.name FOR NO KEY UPDATE;
     definition := wal2cdc._define_feed((wal2cdc._feed(name)).options, coalesce(options, '{}'));
     PERFORM wal2cdc._require_fitting_slot(name, definition);
-    UPDATE wal2cdc._feeds f SET options = definition -> 'options' WHERE f.name = alter_feed.name;
-    IF EXISTS (SELECT FROM wal2cdc._own_slots WHERE slot_name = name AND active_pid IS NOT NULL) THEN
-        RAISE NOTICE 'the client that is reading feed "%" keeps the old options until it reconnects', name;
+    UPDATE wal2cdc._feeds f SET options = definition -> 'options', revision = revision + 1 WHERE f.name = alter_feed.name;
+    IF EXISTS (SELECT FROM wal2cdc._own_slots WHERE slot_name = name AND active_pid IS NOT NULL)
+        AND options::text ~* '"\s*(streaming|two.phase|origin)\s*":'
+    THEN
+        RAISE NOTICE 'the client that is reading feed "%" keeps streaming, two.phase and origin until it reconnects', name;
     END IF;
 END $$;
 COMMENT ON FUNCTION wal2cdc.alter_feed IS 'Sets the given options of a feed and keeps the others; null removes one';
 
+CREATE FUNCTION wal2cdc._lock_feed(name text) RETURNS void
+STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'lock_feed_wrapper';
+
 CREATE FUNCTION wal2cdc.drop_feed(name text) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    PERFORM wal2cdc._feed(name);
+    PERFORM wal2cdc._feed(name) WHERE NOT EXISTS (SELECT FROM wal2cdc._feeds f WHERE f.name = drop_feed.name);
+    PERFORM wal2cdc._lock_feed(name);
     PERFORM wal2cdc._drop_slot(name);
     DELETE FROM wal2cdc._feeds f WHERE f.name = drop_feed.name;
 END $$;
@@ -134,6 +161,10 @@ CREATE FUNCTION wal2cdc.pull(feed text, max_events int DEFAULT 100000) RETURNS T
 LANGUAGE c SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS 'MODULE_PATHNAME', 'pull_wrapper';
 COMMENT ON FUNCTION wal2cdc.pull IS 'The next whole transactions of a feed, consumed only if the caller commits';
 
+CREATE FUNCTION wal2cdc.peek(feed text, max_events int DEFAULT 100) RETURNS TABLE (data json)
+LANGUAGE c SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS 'MODULE_PATHNAME', 'peek_wrapper';
+COMMENT ON FUNCTION wal2cdc.peek IS 'The next events of a feed, which stay unread; also while a client is connected';
+
 -- Transactional, because only a commit makes sure that the WAL is flushed and so decoded.
 CREATE FUNCTION wal2cdc.heartbeat() RETURNS pg_lsn
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
@@ -142,6 +173,7 @@ $$;
 COMMENT ON FUNCTION wal2cdc.heartbeat IS 'Gives the feeds that have heartbeat.interval.ms an event to acknowledge';
 
 REVOKE ALL ON FUNCTION
-    wal2cdc._define_feed, wal2cdc._feed, wal2cdc._require_new_feed, wal2cdc._require_fitting_slot,
-    wal2cdc.create_feed, wal2cdc.adopt_slot, wal2cdc.alter_feed, wal2cdc.drop_feed, wal2cdc.pull, wal2cdc.heartbeat
+    wal2cdc._define_feed, wal2cdc._feed, wal2cdc._require_new_feed, wal2cdc._require_fitting_slot, wal2cdc._lock_feed,
+    wal2cdc.create_feed, wal2cdc.adopt_slot, wal2cdc.alter_feed, wal2cdc.drop_feed, wal2cdc.pull, wal2cdc.peek,
+    wal2cdc.heartbeat
 FROM PUBLIC;

@@ -11,7 +11,14 @@ STABLE LANGUAGE sql AS $$
 $$;
 COMMENT ON FUNCTION wal2cdc.snapshot IS 'An r event for each row of the captured tables, under the caller''s snapshot';
 
--- For check() and backfill: see src/api/survey.rs.
+-- For the relay, which reads a first load or a backfill part by part: see src/api/snapshot_part.rs.
+CREATE FUNCTION wal2cdc._snapshot_tables(options jsonb, for_snapshot boolean) RETURNS jsonb
+STABLE STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'snapshot_tables_wrapper';
+
+CREATE FUNCTION wal2cdc._snapshot_part(options jsonb, part json, places bytea, read_at timestamptz) RETURNS SETOF json
+STABLE LANGUAGE c AS 'MODULE_PATHNAME', 'snapshot_part_wrapper';
+
+-- For check(): see src/api/survey.rs.
 CREATE FUNCTION wal2cdc._survey_tables(stored jsonb, given jsonb) RETURNS jsonb
 STABLE STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'survey_tables_wrapper';
 

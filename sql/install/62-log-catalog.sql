@@ -11,13 +11,14 @@ CREATE TABLE wal2cdc._logs (
     expired_before timestamptz NOT NULL DEFAULT '-infinity'
 );
 
--- Schema changes, which limit how far a row's entries can be followed.
+-- Changes that have no entries. They limit how far a row can be followed, and say what became of its columns.
 CREATE TABLE wal2cdc._log_breaks (
     source regclass REFERENCES wal2cdc._logs ON DELETE CASCADE,
     committed_at timestamptz,
     commit_lsn pg_lsn,
     ordinal bigint,
     op text NOT NULL,                 -- "s" changed rows or their key; "a" only altered columns
+    alteration jsonb,                 -- see src/core/history/alteration.rs; null if the log cannot know
     PRIMARY KEY (source, committed_at, commit_lsn, ordinal)
 );
 
@@ -38,40 +39,25 @@ CREATE TABLE wal2cdc._log_faults (
     retry_at timestamptz NOT NULL
 );
 
--- One row. A lock on this table is the right to use the logs' slot and to change the tables above.
+-- One row, from the first refresh on. A lock on this table is the right to change the tables above.
 CREATE TABLE wal2cdc._log_state (
     refreshed_at timestamptz NOT NULL  -- every transaction that committed earlier has been read
 );
 ALTER TABLE wal2cdc._log_state REPLICA IDENTITY FULL;
-INSERT INTO wal2cdc._log_state VALUES ('-infinity');
 
 -- A dropped table would be dumped as a bare OID, which names something else after a restore.
 SELECT pg_catalog.pg_extension_config_dump('wal2cdc._logs',
     'WHERE source IN (SELECT oid FROM pg_catalog.pg_class) AND log IN (SELECT oid FROM pg_catalog.pg_class)');
+SELECT pg_catalog.pg_extension_config_dump('wal2cdc._log_breaks',
+    'WHERE source IN (SELECT oid FROM pg_catalog.pg_class) '
+    'AND source IN (SELECT l.source FROM wal2cdc._logs l JOIN pg_catalog.pg_class c ON c.oid = l.log)');
 -- pg_dump must be able to read it, whoever runs it.
 GRANT SELECT ON wal2cdc._logs, wal2cdc._log_breaks TO PUBLIC;
-
-CREATE VIEW wal2cdc.logs AS
-SELECT l.source AS table_name, l.log AS log_name, l.before_image, l.after_image, l.ttl,
-       greatest(l.complete_since, statement_timestamp() - l.ttl) AS reaches_back_to,
-       nullif(s.refreshed_at, '-infinity') AS refreshed_at
-FROM wal2cdc._logs l, wal2cdc._log_state s;
-GRANT SELECT ON wal2cdc.logs TO PUBLIC;
-COMMENT ON VIEW wal2cdc.logs IS 'The tables that have a change log';
 
 -- Slot names are shared by the whole cluster. The launcher finds its databases by this pattern.
 CREATE FUNCTION wal2cdc._log_slot() RETURNS text
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT 'wal2cdc_logs_' || oid FROM pg_database WHERE datname = current_database()
-$$;
-
-CREATE FUNCTION wal2cdc._lock_logs() RETURNS void
-LANGUAGE sql AS 'LOCK wal2cdc._log_state IN EXCLUSIVE MODE';
-
--- The role that the session acts as, which current_user hides inside SECURITY DEFINER.
-CREATE FUNCTION wal2cdc._session_role() RETURNS name
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT coalesce(nullif(current_setting('role'), 'none')::name, session_user)
 $$;
 
 CREATE FUNCTION wal2cdc._relation_exists(relation regclass) RETURNS boolean
@@ -97,21 +83,18 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT member FROM tree
 $$;
 
--- The typed rows of a batch of events. A schema change has an op of _log_breaks.
-CREATE FUNCTION wal2cdc._log_rows(events json[])
-RETURNS TABLE (commit_lsn pg_lsn, ordinal bigint, committed_at timestamptz, xid bigint, op text, key jsonb,
-               before jsonb, after jsonb, context jsonb, old_key jsonb, unavailable jsonb, partition text,
-               lsn pg_lsn, relation oid)
-LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'log_rows_wrapper';
+-- The same, with children by inheritance.
+CREATE FUNCTION wal2cdc._with_children(root regclass) RETURNS SETOF regclass
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    WITH RECURSIVE tree(member) AS (SELECT root::oid UNION SELECT inhrelid FROM tree JOIN pg_inherits ON inhparent = member)
+    SELECT member FROM tree
+$$;
 
 CREATE FUNCTION wal2cdc.log_key(key jsonb) RETURNS jsonb
 LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'log_key_wrapper';
 COMMENT ON FUNCTION wal2cdc.log_key IS 'A key as a log stores it: itself, or its digest if it is too long to index';
 
--- Runs a statement as the log's owner, restricted and under a time limit, and returns its row count.
--- In the statement, {log} is the log table and $1 the events.
-CREATE FUNCTION wal2cdc._run_as_log_owner(log regclass, statement text, events json[] DEFAULT '{}') RETURNS bigint
-LANGUAGE c STRICT SET search_path = pg_catalog, pg_temp SET row_security = off SET lock_timeout = '1s'
-AS 'MODULE_PATHNAME', 'run_as_log_owner_wrapper';
-
-REVOKE ALL ON FUNCTION wal2cdc._lock_logs, wal2cdc._run_as_log_owner FROM PUBLIC;
+REVOKE ALL ON FUNCTION
+    wal2cdc._log_slot, wal2cdc._relation_exists, wal2cdc._is_log_table, wal2cdc._with_partitions,
+    wal2cdc._with_children
+FROM PUBLIC;

@@ -4,10 +4,13 @@ use wal2cdc_core::Result;
 use wal2cdc_core::options::Settings;
 use wal2cdc_core::plan::Plan;
 use wal2cdc_core::snapshot::rank;
+use wal2cdc_core::template::PreparedPlan;
 
-use crate::pg::memory::with_row_memory;
+use crate::pg::catalog::relation::LockedTable;
+use crate::pg::catalog::tables::{self, ListedTable};
+use crate::pg::memory::MemoryContext;
 use crate::pg::server::Server;
-use crate::pg::tables::{Listed, Locked, Snapshot};
+use crate::pg::snapshot::Snapshot;
 use crate::plugin::Capture;
 
 /// What `visit` makes of each captured table, in snapshot order. Only one is locked at a time.
@@ -15,39 +18,34 @@ pub fn survey<T>(
     snapshot: &Snapshot,
     settings: &Settings,
     server: &Server,
-    mut visit: impl FnMut(Listed, &Locked, &Plan) -> Result<Option<T>>,
+    mut visit: impl FnMut(ListedTable, &LockedTable, &Plan) -> Result<Option<T>>,
 ) -> Result<Vec<T>> {
     let mut ranked = Vec::new();
-    let mut add = |listed: Listed| {
-        if may_be_captured(&listed, settings)?
+    let mut add = |listed: ListedTable| {
+        let lineage =
+            if settings.via_inheritance_root { listed.inherited_lineage() } else { listed.lineage() };
+        // Going by names alone takes no lock, so DDL on other tables holds nothing up.
+        if settings.may_capture(&lineage, server)?
             && let Some((table, plan)) = open(&listed, settings, server)?
         {
-            let rank = rank(settings, &plan)?;
+            let rank = rank(settings, &plan, server)?;
             ranked.extend(visit(listed, &table, &plan)?.map(|found| (rank, found)));
             table.release();
         }
         Result::Ok(())
     };
-    with_row_memory(|memory| {
-        snapshot.tables().into_iter().try_for_each(|listed| memory.scope(|| add(listed)))
-    })?;
+    let mut memory = MemoryContext::for_rows();
+    tables::list(snapshot).into_iter().try_for_each(|listed| memory.scope(|| add(listed)))?;
     ranked.sort_by(|(a, _), (b, _)| a.cmp(b));
     Ok(ranked.into_iter().map(|(_, found)| found).collect())
 }
 
-/// Going by names alone takes no lock, so DDL on other tables holds nothing up.
-fn may_be_captured(table: &Listed, settings: &Settings) -> Result<bool> {
-    let lineage = table.lineage();
-    for (level, carrier) in lineage.iter().enumerate() {
-        if settings.captures(carrier, lineage.first().filter(|_| level > 0))? {
-            return Ok(true);
-        }
-    }
-    Ok(false)
-}
-
-/// `None` for a table that is gone or not captured after all.
-pub fn open(table: &Listed, settings: &Settings, server: &Server) -> Result<Option<(Locked, Box<Plan>)>> {
+/// Locks a table, and makes its plan. `None` for one that is gone or not captured after all.
+pub fn open(
+    table: &ListedTable,
+    settings: &Settings,
+    server: &Server,
+) -> Result<Option<(LockedTable, Box<PreparedPlan>)>> {
     let Some(table) = table.lock() else { return Ok(None) };
     if let Capture::Planned(plan) = Capture::decide(&table.relation(), settings, server, &mut Vec::new())? {
         return Ok(Some((table, plan)));

@@ -1,11 +1,20 @@
-//! The SQL functions that are written in Rust.
+//! Feeds, `pull`, first loads and what `check()` needs.
 
-mod backfill;
+pub mod backfill;
 mod captured;
-mod feeds;
-mod log_rows;
-pub mod log_worker;
-mod options;
-mod pull;
-mod snapshot;
-mod survey;
+pub mod decoder;
+pub mod dump;
+pub mod feeds;
+pub mod former_names;
+pub mod give_way;
+pub mod handover;
+pub mod health;
+mod open_table;
+pub mod pull;
+mod readable;
+pub mod reading;
+mod renames;
+pub mod snapshot;
+pub mod snapshot_part;
+pub mod survey;
+pub mod workers;

@@ -1,74 +1,78 @@
-//! Exactly-once reads from SQL. `sql/install/20-slot-reading.sql` has the protocol.
+//! `wal2cdc.pull()` and `wal2cdc.peek()`: a feed's next events, as the rows of a query.
 
-use std::ffi::CStr;
-
-use pgrx::Spi;
+use wal2cdc_core::error::Code;
 use wal2cdc_core::{Error, Result};
 
-use crate::pg::call::{Call, Datum, sql_function};
-use crate::pg::error::OrRaise;
-use crate::pg::slot_reader::Reading;
-use crate::pg::wal;
+use super::decoder::Request;
+use super::reading;
+use crate::pg::fmgr::sets::Spool;
+use crate::pg::fmgr::spi;
+use crate::pg::value::Lsn;
+use crate::pg::workarounds::rolled_back_cursor;
+use crate::plugin::feed_table;
 
-const BATCH: (&CStr, &CStr) = (c"batch.bytes", c"65536");
+/// A decoder sends whole transactions. Once it has sent this much more than `peek` wants, it is ended.
+const MAX_SURPLUS_BYTES: usize = 1 << 20;
 
-sql_function!(pull);
-fn pull(call: &Call) -> Result<Datum> {
-    let feed = call.text(0);
-    // `select` takes no transaction id, which would make the claim's restart point fall inside this transaction.
-    Spi::connect(|spi| spi.select("SELECT wal2cdc._feed($1)", None, &[feed.as_deref().into()]).map(drop))
-        .or_raise();
-    read(call, &feed.unwrap_or_default(), &[BATCH], call.argument(1), true)
-}
-
-sql_function!(read_slot);
-fn read_slot(call: &Call) -> Result<Datum> {
-    let options = [BATCH, (c"config", call.local_json(1).unwrap_or(c"{}"))];
-    read(
-        call,
-        &call.text(0).unwrap_or_default(),
-        &options,
-        call.argument(2),
-        call.argument(3).unwrap_or(true),
-    )
-}
-
-sql_function!(mark_restart_point);
-fn mark_restart_point(_: &Call) -> Result<Datum> {
-    wal::log_running_transactions();
-    Ok(Datum::null())
-}
-
-fn read(
-    call: &Call,
-    slot: &str,
-    options: &[(&CStr, &CStr)],
-    max_events: Option<i32>,
-    consume: bool,
-) -> Result<Datum> {
+/// Checks the arguments, and gives the feed's name and the limit.
+fn arguments(feed: Option<&str>, max_events: Option<i64>) -> Result<(&str, u64)> {
+    spi::execute("SELECT FROM wal2cdc._feed($1)", &[&feed]);
     let max_events = max_events.map_or(Ok(u64::MAX), u64::try_from).map_err(|_| {
         Error::option(
             "max_events must not be negative",
             "Pass NULL for all events, or 0 only to release WAL.",
         )
     })?;
-    let (start, committed) = claim_position(slot, consume).or_raise();
-    let release = consume.then_some(committed);
-    let reached = Reading { slot, options, start, release, max_events }.run(call.spool())?;
-    if consume {
-        let store = "UPDATE wal2cdc._positions SET lsn = '0/0'::pg_lsn + $2 WHERE slot = $1";
-        Spi::run_with_args(store, &[slot.into(), reached.cast_signed().into()]).or_raise();
-    }
-    Ok(Datum::null())
+    Ok((feed.unwrap_or_default(), max_events))
 }
 
-/// Where to read from, and how much of what lies before that is committed.
-fn claim_position(slot: &str, consume: bool) -> pgrx::spi::Result<(u64, u64)> {
-    let claim =
-        "SELECT (lsn - '0/0')::int8, (committed_lsn - '0/0')::int8 FROM wal2cdc._claim_position($1, $2)";
-    // Unlike `Spi::get_two`, `select` takes no transaction id.
-    let (start, committed) = Spi::connect(|spi| {
-        spi.select(claim, None, &[slot.into(), consume.into()])?.first().get_two::<i64, i64>()
-    })?;
-    Ok((start.unwrap_or(0).cast_unsigned(), committed.unwrap_or(0).cast_unsigned()))
+/// Whole transactions, which are consumed only if the caller commits.
+pub fn pull(feed: Option<&str>, max_events: Option<i64>, mut result: Spool) -> Result<()> {
+    let (feed, max_events) = arguments(feed, max_events)?;
+    reading::lock_feed(feed)?;
+    let claimed = reading::claim(feed);
+    let request = Request { feed: feed_table::find_stored(feed)?, max_events, ..claimed };
+    let store =
+        |batch: &[u8]| result.extend(reading::events(batch)).then_some(()).ok_or_else(|| too_large(feed));
+    reading::advance(feed, &reading::read(&request, store)?);
+    rolled_back_cursor::fail_on_rollback();
+    Ok(())
+}
+
+/// A read of what the feed's reader gets next, from a copy of the slot.
+pub(super) fn look_ahead(feed: &str) -> Result<Request> {
+    // A replication client gets what follows the slot, and `pull` what follows its position. A lost slot is an error.
+    let start = "SELECT CASE WHEN s.wal_status IS NULL OR s.wal_status = 'lost' THEN (wal2cdc._claim_position($1, false)).lsn
+                             WHEN s.active_pid IN (SELECT pid FROM pg_stat_get_wal_senders()) THEN NULL ELSE p.lsn END
+                 FROM (SELECT) one LEFT JOIN wal2cdc._own_slots s ON s.slot_name = $1
+                 LEFT JOIN wal2cdc._positions p ON p.slot = $1 AND NOT pg_is_in_recovery()";
+    let Lsn(start) = spi::scalar(start, &[&feed]).unwrap_or_default();
+    Ok(Request {
+        from_copy: true,
+        feed: feed_table::find_stored(feed)?,
+        options: r#"{"streaming": false, "two.phase": false}"#.into(),
+        ..reading::from(feed, start)
+    })
+}
+
+/// No more than `max_events`, of which none is consumed.
+pub fn peek(feed: Option<&str>, max_events: Option<i64>, mut result: Spool) -> Result<()> {
+    let (feed, max_events) = arguments(feed, max_events)?;
+    let request = Request { max_events, ..look_ahead(feed)? };
+    let (mut left, mut surplus) = (usize::try_from(max_events).unwrap_or(usize::MAX), 0);
+    let store = |batch: &[u8]| {
+        surplus += if left == 0 { batch.len() } else { 0 };
+        let events = reading::events(batch).take(left).inspect(|_| left -= 1);
+        (surplus <= MAX_SURPLUS_BYTES && result.extend(events)).then_some(()).ok_or_else(|| too_large(feed))
+    };
+    let outcome = reading::read(&request, store);
+    if surplus > MAX_SURPLUS_BYTES { Ok(()) } else { outcome.map(drop) }
+}
+
+fn too_large(feed: &str) -> Error {
+    Error::new(
+        Code::ConfigurationLimit,
+        format!("the events of feed \"{feed}\" exceed temp_file_limit"),
+        "Nothing was consumed. Pass a lower max_events. If one transaction is too large, raise temp_file_limit.",
+    )
 }

@@ -2,97 +2,55 @@
 
 use std::rc::Rc;
 
-use wal2cdc_core::encode::{Encoder, Io, Position, Sink, Transaction};
+use serde_json::Value;
+use wal2cdc_core::encode::{Encoder, Io, Position, Row, Transaction};
 use wal2cdc_core::error::Code;
 use wal2cdc_core::host::Host;
-use wal2cdc_core::options::{Given, Settings};
+use wal2cdc_core::model::TableName;
+use wal2cdc_core::options::{FormerNames, Given, Settings};
 use wal2cdc_core::plan::Plan;
-use wal2cdc_core::snapshot::{Neighbour, mark};
+use wal2cdc_core::snapshot::{Neighbour, mark, provisional_mark};
+use wal2cdc_core::template::PreparedPlan;
+use wal2cdc_core::topics::Topics;
 use wal2cdc_core::{Error, Result};
 
-use super::captured;
-use super::feeds::{NO_SLOT, given};
-use crate::pg::call::{Call, Datum, sql_function};
+use super::feeds::{NO_SLOT, may_read_feeds};
+use super::open_table::{Events, OpenTable};
+use super::{captured, readable, renames};
+use crate::pg::catalog::databases;
+use crate::pg::catalog::relation::LockedTable;
+use crate::pg::catalog::tables::ListedTable;
+use crate::pg::fmgr::sets::LazySet;
+use crate::pg::memory::MemoryContext;
 use crate::pg::server::Server;
-use crate::pg::stream::{Stream, StreamMemory};
-use crate::pg::table_scan::TableScan;
-use crate::pg::tables::{Denial, Listed, Locked, Snapshot};
-use crate::pg::{catalog, feed_table, wal};
+use crate::pg::snapshot::Snapshot;
+use crate::pg::wal;
+use crate::plugin::{RuleCheck, feed_table};
 
-/// Events are made in runs of about this size, since the caller's settings must be put back after each.
-const RUN_BYTES: usize = 32 << 10;
-
-sql_function!(snapshot);
-fn snapshot(call: &Call) -> Result<Datum> {
-    call.stream(|memory| Reader::start(given(call, 0)?, memory))
-}
-
-struct Reader {
+/// A snapshot that is being read.
+pub struct SnapshotReader {
     server: Server,
     encoder: Encoder,
-    memory: StreamMemory,
+    memory: MemoryContext,
     at: Position,
     snapshot: Option<Snapshot>,
-    tables: std::vec::IntoIter<Listed>,
+    tables: std::vec::IntoIter<(ListedTable, Value)>,
     /// A row's mark depends on what follows it, so the scan is always one row ahead of this one.
-    held: Option<Box<Source>>,
+    held: Option<Box<OpenTable>>,
     /// The row that is being encoded.
     row: Vec<u8>,
     previous: Neighbour,
     events: Events,
 }
 
-/// A table that is being read, with its row that is next to be sent.
-struct Source {
-    scan: TableScan,
-    plan: Box<Plan>,
-    row: Vec<u8>,
-}
-
-impl Source {
-    /// False at the end of the table.
-    fn fetch(&mut self, memory: StreamMemory) -> bool {
-        while let Some(row) = memory.lasting(|| self.scan.next()) {
-            if memory.scratch(|| self.plan.takes_existing(row)) {
-                row.clone_into(&mut self.row);
-                return true;
-            }
-        }
-        false
-    }
-}
-
-#[derive(Default)]
-struct Events {
-    text: Vec<u8>,
-    ends: Vec<usize>,
-    taken: usize,
-}
-
-impl Sink for Events {
-    fn send(&mut self, message: &[u8], _: bool) {
-        self.text.extend_from_slice(message);
-        self.ends.push(self.text.len());
-    }
-}
-
-impl Events {
-    fn take(&mut self) -> Option<&[u8]> {
-        let start = self.taken.checked_sub(1).map_or(0, |last| self.ends[last]);
-        let end = *self.ends.get(self.taken)?;
-        self.taken += 1;
-        Some(&self.text[start..end])
-    }
-}
-
-/// With the stored options of the feed that `slot.name` names.
-fn with_feed(options: Given) -> Result<(Given, String)> {
+/// Adds the stored options and the former names of the feed that `slot.name` names.
+pub(super) fn with_feed(options: Given) -> Result<(Given, String, FormerNames)> {
     let Some(slot) = options.get("slot.name").map(|name| name.trim().to_owned()) else {
-        return Ok((options, NO_SLOT.to_owned()));
+        return Ok((options, NO_SLOT.to_owned(), FormerNames::default()));
     };
     match feed_table::find_feed(&slot)? {
-        None => Ok((options, slot)),
-        Some(feed) if feed_table::may_read_feeds() => Ok((options.over(feed.options), slot)),
+        None => Ok((options, slot, FormerNames::default())),
+        Some(feed) if may_read_feeds() => Ok((options.over(feed.options), slot, feed.former_names)),
         Some(_) => Err(Error::new(
             Code::InsufficientPrivilege,
             format!("permission denied for the options of feed \"{slot}\""),
@@ -101,50 +59,75 @@ fn with_feed(options: Given) -> Result<(Given, String)> {
     }
 }
 
-fn check_readable(table: &Locked, plan: &Plan) -> Result<()> {
-    let used: Vec<_> = captured::positions(plan, &plan.sent)
-        .chain(captured::positions(plan, &plan.key))
-        .chain(plan.filtered_positions())
-        .collect();
-    let name = &plan.name;
-    let denied = |message, hint: &str| {
-        Err(Error::new(
-            Code::InsufficientPrivilege,
-            message,
-            format!("{hint}, or leave the table out of the options."),
-        ))
-    };
-    match table.denial(&used) {
-        Some(Denial::SchemaUsage) => {
-            denied(format!("permission denied for schema {}", name.schema), "Grant USAGE on it")
-        }
-        Some(Denial::Select) => denied(format!("permission denied for table {name}"), "Grant SELECT on it"),
-        Some(Denial::RowSecurity) => {
-            denied(format!("row-level security would hide rows of table {name}"), "Use a role with BYPASSRLS")
-        }
-        None if table.was_rewritten() => Err(Error::new(
-            Code::SerializationFailure,
-            format!("table {} was truncated or rewritten after the snapshot was taken", plan.leaf()),
-            "Its earlier rows may be gone. Start over with a new snapshot.",
-        )),
-        None => Ok(()),
-    }
+/// The settings of a snapshot, and the options that they come from.
+pub(super) fn resolve(
+    (options, slot, former_names): (Given, String, FormerNames),
+) -> Result<(Rc<Settings>, Given)> {
+    let settings =
+        Settings { batch_bytes: 0, heartbeat_ms: 0, former_names, ..Settings::resolve(&options, &slot)? };
+    Ok((Rc::new(settings), options))
 }
 
-impl Reader {
-    fn start(options: Given, memory: StreamMemory) -> Result<Self> {
-        let (options, slot) = with_feed(options)?;
-        let settings =
-            Rc::new(Settings { batch_bytes: 0, heartbeat_ms: 0, ..Settings::resolve(&options, &slot)? });
-        let (server, snapshot) = (Server::new(), Snapshot::of_query());
-        let only = options.snapshot_tables()?;
-        let tables = captured::survey(&snapshot, &settings, &server, |listed, table, plan| {
-            let is_wanted = listed.is_logged && (only.is_empty() || only.matches_any(&plan.names())?);
-            // A missing privilege should not show only after hours of reading.
-            is_wanted.then(|| check_readable(table, plan).map(|()| listed)).transpose()
-        })?;
+/// Why the tables are listed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Listing {
+    /// All captured tables, unchecked.
+    Captured,
+    /// The tables of a snapshot, each of which may be read later, or under another snapshot.
+    InParts,
+    /// The tables of a snapshot that fails if one of them does.
+    Whole,
+}
 
-        let mut encoder = Encoder::new(settings, &catalog::database_name(), server.encoding());
+/// Lists tables in snapshot order, with whether a snapshot takes each and what `describe` makes of it.
+pub(super) fn list(
+    listing: Listing,
+    (settings, options): (&Settings, &Given),
+    (server, snapshot): (&Server, &Snapshot),
+    describe: &dyn Fn(&LockedTable, &Plan, bool) -> Value,
+) -> Result<Vec<(ListedTable, Value)>> {
+    let only = options.snapshot_tables()?;
+    let mut topics = Topics::default();
+    let mut rules = RuleCheck::default();
+    let tables = captured::survey(snapshot, settings, server, |listed, table, plan| {
+        let is_wanted = only.is_empty() || only.matches_any(&plan.names(), server)?;
+        if !listed.is_logged || !(is_wanted || listing == Listing::Captured) {
+            return Ok(None);
+        }
+        if listing != Listing::Captured {
+            if let Some(collision) = topics.add(table.relation().oid(), plan, settings)? {
+                server.warn(&collision.warning());
+            }
+            // A missing privilege should not show only after hours of reading.
+            readable::check(&table.relation(), plan)?;
+            if listing == Listing::Whole {
+                renames::check_file(&listed, table, plan.leaf())?;
+            }
+            rules.run(&table.relation(), plan, settings, server)?;
+        }
+        Ok(Some((listed, describe(table, plan, is_wanted))))
+    })?;
+
+    // What a publication held cannot be told by names, so only the tables that it holds now are checked.
+    if settings.publications.as_ref().is_none_or(|it| it.is_implied) && listing != Listing::Captured {
+        renames::check_tables(snapshot, |lineage| {
+            let names: Vec<_> = lineage.iter().map(TableName::to_string).collect();
+            Ok(settings.may_capture(lineage, server)?
+                && (only.is_empty() || only.matches_any(&names, server)?))
+        })?;
+    }
+    Ok(tables)
+}
+
+impl SnapshotReader {
+    /// Checks all tables, and opens the first that has a row.
+    pub fn start(options: Given) -> Result<Self> {
+        let (settings, options) = resolve(with_feed(options)?)?;
+        let (server, snapshot) = (Server::new(), Snapshot::of_query());
+        let tables =
+            list(Listing::Whole, (&settings, &options), (&server, &snapshot), &|_, _, _| Value::Null)?;
+
+        let mut encoder = Encoder::new(settings, &databases::current_name(), server.encoding());
         // Position 0 sorts before every transaction of the stream that follows.
         let xid = Some(snapshot.next_xid());
         encoder.begin(Transaction {
@@ -156,7 +139,7 @@ impl Reader {
         let mut reader = Self {
             server,
             encoder,
-            memory,
+            memory: MemoryContext::for_rows(),
             at: Position { lsn: wal::current_lsn(), xid },
             snapshot: Some(snapshot),
             tables: tables.into_iter(),
@@ -171,14 +154,12 @@ impl Reader {
     }
 
     /// The next table that has a row.
-    fn next_source(&mut self) -> Result<Option<Box<Source>>> {
-        while let Some((listed, snapshot)) = self.tables.next().zip(self.snapshot.as_ref()) {
-            let open = || captured::open(&listed, self.encoder.settings(), &self.server);
-            let Some((table, plan)) = self.memory.scratch(open)? else { continue };
-            check_readable(&table, &plan)?;
-            let scan = self.memory.lasting(|| TableScan::begin(table, snapshot));
-            let mut source = Box::new(Source { scan, plan, row: Vec::new() });
-            if source.fetch(self.memory) {
+    fn next_source(&mut self) -> Result<Option<Box<OpenTable>>> {
+        while let Some(((listed, _), snapshot)) = self.tables.next().zip(self.snapshot.as_ref()) {
+            let open =
+                || OpenTable::open(&listed, snapshot, self.encoder.settings(), &self.server, &|_, _| Ok(()));
+            let Some(mut source) = self.memory.scope(open)? else { continue };
+            if source.fetch(&mut self.memory) {
                 return Ok(Some(source));
             }
             source.scan.end();
@@ -186,42 +167,47 @@ impl Reader {
         Ok(None)
     }
 
-    fn encode(&mut self, plan: &Plan, next: Neighbour) -> Result<()> {
-        let mark = mark(std::mem::replace(&mut self.previous, next), next);
+    fn encode(&mut self, plan: &PreparedPlan, mark: &str) -> Result<()> {
+        self.server.free_memory();
         let io = &mut Io { host: &self.server, sink: &mut self.events };
-        self.memory.scratch(|| self.encoder.read(plan, &self.row, mark, self.at, io))?;
-        if next == Neighbour::Nothing {
-            self.encoder.commit(self.at.lsn, io)?;
-        }
-        Ok(())
+        self.memory.scope(|| self.encoder.read(plan, Row::Heap(&self.row), mark, self.at, io))
+    }
+
+    /// The mark of the row at hand, once it is known what follows it.
+    fn mark_before(&mut self, next: Neighbour) -> &'static str {
+        mark(std::mem::replace(&mut self.previous, next), next)
     }
 
     /// Sends the held row, and holds the one after it.
-    fn advance(&mut self, mut source: Box<Source>) -> Result<Option<Box<Source>>> {
+    fn advance(&mut self, mut source: Box<OpenTable>) -> Result<Option<Box<OpenTable>>> {
         std::mem::swap(&mut self.row, &mut source.row);
-        if source.fetch(self.memory) {
-            self.encode(&source.plan, Neighbour::SameTable)?;
+        if source.fetch(&mut self.memory) {
+            let mark = self.mark_before(Neighbour::SameTable);
+            self.encode(&source.plan, mark)?;
             return Ok(Some(source));
         }
+        // The last row needs its table for its TOAST values, and the next table for its mark. Waiting for one table
+        // while holding another could deadlock with a migration, so the mark is filled in afterwards.
+        self.encode(&source.plan, provisional_mark(self.previous))?;
+        source.scan.end();
         let following = self.next_source()?;
-        let next = match &following {
+        let mark = self.mark_before(match &following {
             None => Neighbour::Nothing,
             Some(following) if following.plan.name == source.plan.name => Neighbour::SameTable,
             Some(_) => Neighbour::OtherTable,
-        };
-        self.encode(&source.plan, next)?;
-        source.scan.end();
+        });
+        self.encoder.replace_mark(mark);
+        if following.is_none() {
+            self.encoder.commit(self.at.lsn, &mut Io { host: &self.server, sink: &mut self.events })?;
+        }
         Ok(following)
     }
 }
 
-impl Stream for Reader {
+impl LazySet for SnapshotReader {
     fn next(&mut self) -> Result<Option<&[u8]>> {
-        if self.events.taken == self.events.ends.len() {
-            self.events.text.clear();
-            self.events.ends.clear();
-            self.events.taken = 0;
-            while self.events.text.len() < RUN_BYTES
+        if self.events.start_run() {
+            while self.events.has_room()
                 && let Some(source) = self.held.take()
             {
                 self.held = self.advance(source)?;

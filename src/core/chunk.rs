@@ -5,6 +5,7 @@
 //!
 //! A message is the feed's name, a zero byte, a nonce and the sealed words. The words are the table's oid and, for
 //! each row, a length and the heap tuple, all padded to eight bytes so that tuples stay aligned.
+//! A backfill's markers travel in the same way.
 
 use chacha20poly1305::aead::{Aead, KeyInit, Payload};
 use chacha20poly1305::{XChaCha20Poly1305, XNonce};
@@ -62,21 +63,23 @@ pub struct Seal {
 }
 
 impl Seal {
-    /// It takes both secrets: a table can be published or dumped, and a cluster can be cloned from a public image.
+    /// Derives a feed's key. It takes both secrets: a table can be published or dumped, and a cluster can be cloned
+    /// from a public image.
     pub fn new(feed: &str, feed_secret: &[u8], cluster_secret: &[u8]) -> Self {
         let parts = [cluster_secret, feed_secret, PREFIX.as_bytes(), &[0], feed.as_bytes()];
         let key = parts.iter().fold(Sha256::new(), Digest::chain_update).finalize();
         Self { feed: feed.to_owned(), cipher: XChaCha20Poly1305::new(&key) }
     }
 
-    /// `nonce` must be random. `None` if the chunk is too long for the cipher.
+    /// Encrypts a chunk as a message of transaction `xid`. `nonce` must be random. `None` if the chunk is too long for
+    /// the cipher.
     pub fn close(&self, chunk: &Chunk, xid: u32, nonce: [u8; NONCE_LEN]) -> Option<Vec<u8>> {
         let payload = Payload { msg: &chunk.0, aad: &xid.to_le_bytes() };
         let sealed = self.cipher.encrypt(&XNonce::from(nonce), payload).ok()?;
         Some([self.feed.as_bytes(), &[0], &nonce, &sealed].concat())
     }
 
-    /// `None` unless this seal closed the message in transaction `xid`.
+    /// Decrypts a message. `None` unless this seal closed the message in transaction `xid`.
     pub fn open(&self, message: &[u8], xid: u32) -> Option<Chunk> {
         let (nonce, sealed) = without_address(&self.feed, message)?.split_first_chunk::<NONCE_LEN>()?;
         let payload = Payload { msg: sealed, aad: &xid.to_le_bytes() };

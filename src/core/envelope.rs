@@ -20,8 +20,6 @@ pub const DEBEZIUM_SOURCE: [&str; 16] = [
     "origin",
     "origin_lsn",
 ];
-/// What the change logs read, beside the position.
-pub const LOG_SOURCE: [&str; 3] = ["txId", "lsn", "ts_us"];
 pub const POSITION: [&str; 3] = ["commit_lsn", "ordinal", "last"];
 pub const TRANSACTION: [&str; 3] = ["id", "total_order", "data_collection_order"];
 pub const CLOCKS: [&str; 3] = ["ts_ms", "ts_us", "ts_ns"];

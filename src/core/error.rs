@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-pub type Result<T> = std::result::Result<T, Error>;
+pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// The SQLSTATE of an [`Error`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,6 +25,18 @@ pub enum Code {
     SerializationFailure,
     /// XX001
     Corrupt,
+    /// 53400
+    ConfigurationLimit,
+    /// 55006
+    InUse,
+    /// 55P03
+    LockTimeout,
+    /// 40P01
+    Deadlock,
+    /// 25001
+    ActiveTransaction,
+    /// P0002
+    NoData,
 }
 
 #[derive(Clone, Debug)]
@@ -34,7 +46,7 @@ pub struct Report {
     pub hint: String,
 }
 
-/// Boxed, so that a `Result` on the row path fits a register.
+/// An error with its SQLSTATE and hint. It is boxed, so that a `Result` on the row path fits a register.
 #[derive(Clone, Debug)]
 pub struct Error(Box<Report>);
 
@@ -66,7 +78,7 @@ impl std::error::Error for Error {}
 
 /// Why a value could not be written. The encoder knows the column and makes it an [`Error`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Fault {
+pub enum Fault {
     Malformed,
     TooBig,
     OutOfMemory,
@@ -78,7 +90,7 @@ pub(crate) enum Fault {
 pub(crate) type Written = std::result::Result<(), Fault>;
 
 impl Fault {
-    /// `place` names the value, as in `column "a" of table public.t`.
+    /// Makes the error for users. `place` names the value, as in `column "a" of table public.t`.
     pub fn at(self, place: &str) -> Error {
         let out_of_range = |option: &str, mode: &str| {
             Error::new(

@@ -1,4 +1,4 @@
-//! What the encoder needs from the server. Returned bytes live until the row is finished.
+//! What the encoder needs from the server. The bytes that a host returns live as long as it is borrowed.
 
 use crate::Error;
 use crate::model::TextOutput;
@@ -18,16 +18,15 @@ pub trait Host {
     /// The length that [`Host::unpack`] would return, without doing the work.
     fn unpacked_len(&self, packed: &[u8]) -> usize;
 
-    /// The contents of a compressed or indirect varlena, given with its header as the tuple holds it.
-    fn unpack(&self, packed: &[u8]) -> &[u8];
+    /// The contents of a compressed or indirect varlena, given with its header as the tuple holds it. It must
+    /// be a part of the tuple itself, since a pointer is followed only from there.
+    fn unpack<'a>(&'a self, packed: &'a [u8]) -> &'a [u8];
 
-    /// Runs `work`, and frees at once the bytes that it was given.
-    fn briefly(&self, work: &mut dyn FnMut()) {
-        work()
-    }
+    /// Gives `work` a host whose bytes are freed as soon as it returns.
+    fn briefly(&self, work: &mut dyn FnMut(&dyn Host));
 
     /// A value's text form under fixed settings, in the database's encoding.
-    fn text_of(&self, output: &TextOutput, value: &[u8]) -> &[u8];
+    fn text_of<'a>(&'a self, output: &TextOutput, value: &'a [u8]) -> &'a [u8];
 
     /// Converts text that is not UTF-8. True if a character had no equivalent and became U+FFFD.
     fn to_utf8(&self, text: &[u8]) -> (&[u8], bool);
@@ -39,4 +38,24 @@ pub trait Host {
     fn now(&self) -> i64;
 
     fn warn(&self, warning: &Error);
+}
+
+/// The part of a [`Host`] that pattern matching needs, since patterns are also matched outside a server.
+pub trait Cancel: Copy {
+    /// Does not return if the user has cancelled the work.
+    fn check(self);
+}
+
+impl<H: Host + ?Sized> Cancel for &H {
+    fn check(self) {
+        self.allow_cancel();
+    }
+}
+
+/// For a process that any signal ends.
+#[derive(Clone, Copy)]
+pub struct NoCancel;
+
+impl Cancel for NoCancel {
+    fn check(self) {}
 }

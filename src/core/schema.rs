@@ -90,6 +90,21 @@ impl Schema {
         self
     }
 
+    /// The memory that it owns.
+    pub fn heap_bytes(&self) -> usize {
+        let whole = |schema: &Self| size_of::<Self>() + schema.heap_bytes();
+        let inner = match &self.kind {
+            Kind::Array(items) => whole(items),
+            Kind::Map(keys, values) => whole(keys) + whole(values),
+            Kind::Struct(fields) => {
+                fields.iter().map(|(name, field)| size_of::<String>() + name.len() + whole(field)).sum()
+            }
+            _ => 0,
+        };
+        let texts = self.name.iter().chain(&self.default).chain(self.parameters.iter().map(|(_, text)| text));
+        inner + texts.map(String::len).sum::<usize>()
+    }
+
     pub fn write(&self, out: &mut Vec<u8>) {
         self.write_field(None, out);
     }

@@ -3,12 +3,16 @@
 use std::ffi::{CStr, c_char};
 
 use pgrx::pg_sys;
+use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 
 /// Before 16 the server sends no keepalives during a transaction unless the plugin reports progress.
 pub const SERVER_REPORTS_PROGRESS: bool = !cfg!(any(feature = "pg14", feature = "pg15"));
 
 /// From 16 on a saved snapshot lists the running transactions that have changed the catalog.
 pub const SERVER_RECALLS_PREPARED_DDL: bool = !cfg!(any(feature = "pg14", feature = "pg15"));
+
+/// From 15 on a reader can turn two-phase decoding on for a slot that was made without it.
+pub const READER_CHOOSES_TWO_PHASE: bool = !cfg!(feature = "pg14");
 
 #[cfg(not(feature = "pg18"))]
 pub const PREPARED_FLAG: u32 = pg_sys::RBTXN_PREPARE;
@@ -22,25 +26,18 @@ pub const PUBLISHED_SCHEMAS: Option<pg_sys::SysCacheIdentifier::Type> = None;
 pub const PUBLISHED_SCHEMAS: Option<pg_sys::SysCacheIdentifier::Type> =
     Some(pg_sys::SysCacheIdentifier::PUBLICATIONNAMESPACEMAP);
 
+/// Where a descriptor's attributes start.
+///
 /// # Safety
-/// `descriptor` must be live and have an attribute `index`.
-pub unsafe fn attribute<'a>(
-    descriptor: pg_sys::TupleDesc,
-    index: usize,
-) -> &'a pg_sys::FormData_pg_attribute {
+/// `descriptor` must be live.
+#[inline]
+pub unsafe fn first_attribute(descriptor: pg_sys::TupleDesc) -> *const pg_sys::FormData_pg_attribute {
+    #[cfg(not(feature = "pg18"))]
     // SAFETY: the caller's promise.
-    unsafe {
-        #[cfg(not(feature = "pg18"))]
-        return &*(*descriptor).attrs.as_ptr().add(index);
-        // The full attributes follow the compact ones.
-        #[cfg(feature = "pg18")]
-        return &*(*descriptor)
-            .compact_attrs
-            .as_ptr()
-            .add((*descriptor).natts as usize)
-            .cast::<pg_sys::FormData_pg_attribute>()
-            .add(index);
-    }
+    return unsafe { &raw const (*descriptor).attrs }.cast();
+    #[cfg(feature = "pg18")]
+    // SAFETY: the caller's promise. The full attributes follow the compact ones.
+    return unsafe { (*descriptor).compact_attrs.as_ptr().add((*descriptor).natts as usize) }.cast();
 }
 
 /// The old and new tuple, either of which may be null.
@@ -70,76 +67,74 @@ pub fn commit_time(transaction: &pg_sys::ReorderBufferTXN) -> pg_sys::TimestampT
 /// The main data of the record that is being decoded.
 ///
 /// # Safety
-/// `reader` must have a current record, which has main data.
-pub unsafe fn record_data<'a>(reader: *mut pg_sys::XLogReaderState) -> &'a [u8] {
+/// `reader` must stay at a record for `'a`.
+pub unsafe fn record_data<'a>(reader: &pg_sys::XLogReaderState) -> &'a [u8] {
+    #[cfg(feature = "pg14")]
+    let record = reader;
+    #[cfg(not(feature = "pg14"))]
     // SAFETY: the caller's promise.
-    unsafe {
-        #[cfg(feature = "pg14")]
-        let record = &*reader;
-        #[cfg(not(feature = "pg14"))]
-        let record = &*(*reader).record;
-        std::slice::from_raw_parts(record.main_data.cast(), record.main_data_len as usize)
-    }
+    let record = unsafe { &*reader.record };
+    // SAFETY: the record has that much data.
+    unsafe { super::memory::slice(record.main_data.cast(), record.main_data_len as usize) }
 }
 
-/// `skipped` makes the walsender release a synchronous commit for which nothing was sent.
+/// Lets a walsender answer its client. `_skipped` makes it release a synchronous commit for which nothing was sent.
 ///
 /// # Safety
 /// Only inside a callback of `context`.
-pub unsafe fn update_progress(context: *mut pg_sys::LogicalDecodingContext, skipped: bool) {
+pub unsafe fn update_progress(context: *mut pg_sys::LogicalDecodingContext, _skipped: bool) {
+    #[cfg(feature = "pg14")]
     // SAFETY: the caller's promise.
-    unsafe {
-        #[cfg(feature = "pg14")]
-        let _ = (skipped, pg_sys::OutputPluginUpdateProgress(context));
-        #[cfg(not(feature = "pg14"))]
-        pg_sys::OutputPluginUpdateProgress(context, skipped);
-    }
+    return unsafe { pg_sys::OutputPluginUpdateProgress(context) };
+    #[cfg(not(feature = "pg14"))]
+    // SAFETY: the caller's promise.
+    return unsafe { pg_sys::OutputPluginUpdateProgress(context, _skipped) };
 }
 
-/// Returns whether the slot will decode prepared transactions. On 14 it must have been made for that.
+/// Asks for prepared transactions, and returns whether the slot will decode them.
 pub fn request_two_phase(context: &mut pg_sys::LogicalDecodingContext, slot_has_it: bool) -> bool {
     context.twophase = true;
     #[cfg(not(feature = "pg14"))]
     {
         context.twophase_opt_given = true;
     }
-    slot_has_it || !cfg!(feature = "pg14")
+    slot_has_it || READER_CHOOSES_TWO_PHASE
 }
 
+/// Takes a slot for this process. One that is in use is an error.
+///
 /// # Safety
 /// The backend must hold no slot.
 pub unsafe fn acquire_slot(name: &CStr) {
+    #[cfg(not(feature = "pg18"))]
     // SAFETY: the caller's promise.
-    unsafe {
-        #[cfg(not(feature = "pg18"))]
-        pg_sys::ReplicationSlotAcquire(name.as_ptr(), true);
-        #[cfg(feature = "pg18")]
-        pg_sys::ReplicationSlotAcquire(name.as_ptr(), true, true);
-    }
+    return unsafe { pg_sys::ReplicationSlotAcquire(name.as_ptr(), true) };
+    #[cfg(feature = "pg18")]
+    // SAFETY: the caller's promise.
+    return unsafe { pg_sys::ReplicationSlotAcquire(name.as_ptr(), true, true) };
 }
 
-/// A failover slot's reader must not get ahead of the standbys in `synchronized_standby_slots`.
+/// Waits for the standbys in `synchronized_standby_slots`, which a failover slot's reader must not get ahead of.
 ///
 /// # Safety
 /// The backend must hold a slot.
 pub unsafe fn wait_for_failover_standbys(_lsn: pg_sys::XLogRecPtr) {
     #[cfg(any(feature = "pg17", feature = "pg18"))]
     // SAFETY: the caller's promise.
-    unsafe {
-        pg_sys::WaitForStandbyConfirmation(_lsn);
-    }
+    return unsafe { pg_sys::WaitForStandbyConfirmation(_lsn) };
 }
 
+/// How far the WAL is on disk.
+///
 /// # Safety
 /// Not during recovery.
 pub unsafe fn flushed_lsn() -> pg_sys::XLogRecPtr {
+    #[cfg(feature = "pg14")]
     // SAFETY: the caller's promise.
-    unsafe {
-        #[cfg(feature = "pg14")]
-        return pg_sys::GetFlushRecPtr();
-        #[cfg(not(feature = "pg14"))]
-        return pg_sys::GetFlushRecPtr(std::ptr::null_mut());
-    }
+    return unsafe { pg_sys::GetFlushRecPtr() };
+    #[cfg(not(feature = "pg14"))]
+    // SAFETY: the caller's promise.
+    return unsafe { pg_sys::GetFlushRecPtr(std::ptr::null_mut()) };
 }
 
 pub fn log_transactional_message(prefix: &CStr, content: &[u8]) {
@@ -152,113 +147,97 @@ pub fn log_transactional_message(prefix: &CStr, content: &[u8]) {
             #[cfg(any(feature = "pg17", feature = "pg18"))] flush: bool,
         ) -> pg_sys::XLogRecPtr;
     }
+    let (prefix, start, len) = (prefix.as_ptr(), content.as_ptr().cast(), content.len());
+    #[cfg(not(any(feature = "pg17", feature = "pg18")))]
     // SAFETY: the closure is one call into C, which copies both.
-    unsafe {
-        pg_sys::ffi::pg_guard_ffi_boundary(|| {
-            LogLogicalMessage(
-                prefix.as_ptr(),
-                content.as_ptr().cast(),
-                content.len(),
-                true,
-                #[cfg(any(feature = "pg17", feature = "pg18"))]
-                false,
-            )
-        });
-    }
+    let _ = unsafe { pg_guard_ffi_boundary(|| LogLogicalMessage(prefix, start, len, true)) };
+    #[cfg(any(feature = "pg17", feature = "pg18"))]
+    // SAFETY: the closure is one call into C, which copies both.
+    let _ = unsafe { pg_guard_ffi_boundary(|| LogLogicalMessage(prefix, start, len, true, false)) };
 }
 
-/// Under the active snapshot.
+/// Begins an index scan with room for that many keys.
 ///
 /// # Safety
-/// Both relations must be open.
+/// Both relations must be open, and the snapshot must outlive the scan.
 pub unsafe fn begin_index_scan(
     table: pg_sys::Relation,
     index: pg_sys::Relation,
-    conditions: i32,
+    snapshot: pg_sys::Snapshot,
+    keys: i32,
 ) -> pg_sys::IndexScanDesc {
+    #[cfg(not(feature = "pg18"))]
     // SAFETY: the caller's promise.
-    unsafe {
-        let snapshot = pg_sys::GetActiveSnapshot();
-        #[cfg(not(feature = "pg18"))]
-        return pg_sys::index_beginscan(table, index, snapshot, conditions, 0);
-        #[cfg(feature = "pg18")]
-        return pg_sys::index_beginscan(table, index, snapshot, std::ptr::null_mut(), conditions, 0);
-    }
+    return unsafe { pg_sys::index_beginscan(table, index, snapshot, keys, 0) };
+    #[cfg(feature = "pg18")]
+    // SAFETY: the caller's promise.
+    return unsafe { pg_sys::index_beginscan(table, index, snapshot, std::ptr::null_mut(), keys, 0) };
 }
 
 pub fn may_use_schema(schema: pg_sys::Oid, user: pg_sys::Oid) -> bool {
+    let usage = pg_sys::ACL_USAGE as _;
+    #[cfg(any(feature = "pg14", feature = "pg15"))]
     // SAFETY: it only reads the catalogs.
-    let result = unsafe {
-        #[cfg(any(feature = "pg14", feature = "pg15"))]
-        {
-            pg_sys::pg_namespace_aclcheck(schema, user, pg_sys::ACL_USAGE as _)
-        }
-        #[cfg(not(any(feature = "pg14", feature = "pg15")))]
-        {
-            pg_sys::object_aclcheck(pg_sys::NamespaceRelationId, schema, user, pg_sys::ACL_USAGE as _)
-        }
-    };
+    let result = unsafe { pg_sys::pg_namespace_aclcheck(schema, user, usage) };
+    #[cfg(not(any(feature = "pg14", feature = "pg15")))]
+    // SAFETY: it only reads the catalogs.
+    let result = unsafe { pg_sys::object_aclcheck(pg_sys::NamespaceRelationId, schema, user, usage) };
     result == pg_sys::AclResult::ACLCHECK_OK
 }
 
 /// The catalog as of the record that is being decoded.
 ///
 /// # Safety
-/// Only inside a callback of `context`.
-pub unsafe fn current_snapshot(context: *mut pg_sys::LogicalDecodingContext) -> pg_sys::Snapshot {
+/// Only inside a callback of the builder's decoding context.
+pub unsafe fn current_snapshot(builder: *mut pg_sys::SnapBuild) -> pg_sys::Snapshot {
     unsafe extern "C-unwind" {
         fn SnapBuildGetOrBuildSnapshot(
             builder: *mut pg_sys::SnapBuild,
             #[cfg(any(feature = "pg14", feature = "pg15"))] unused_xid: u32,
         ) -> pg_sys::Snapshot;
     }
-    // SAFETY: the builder is consistent once callbacks run, and the guarded closure owns nothing.
-    unsafe {
-        pg_sys::ffi::pg_guard_ffi_boundary(|| {
-            SnapBuildGetOrBuildSnapshot(
-                (*context).snapshot_builder,
-                #[cfg(any(feature = "pg14", feature = "pg15"))]
-                0,
-            )
-        })
-    }
+    #[cfg(any(feature = "pg14", feature = "pg15"))]
+    // SAFETY: the builder is consistent once callbacks run.
+    return unsafe { pg_guard_ffi_boundary(|| SnapBuildGetOrBuildSnapshot(builder, 0)) };
+    #[cfg(not(any(feature = "pg14", feature = "pg15")))]
+    // SAFETY: the builder is consistent once callbacks run.
+    return unsafe { pg_guard_ffi_boundary(|| SnapBuildGetOrBuildSnapshot(builder)) };
 }
 
-/// Whether the server still calls the prepare callback if a rollback cuts the replay short. Before 18 it goes by a
-/// mark that it puts on the subtransaction at hand, and then looks for on the top-level one.
-pub fn set_prepare_due(_transaction: &mut pg_sys::ReorderBufferTXN, _is_due: bool) {
+/// The server's mark that a rollback has cut a replay short. 18 has none.
+pub fn concurrent_abort(_transaction: &mut pg_sys::ReorderBufferTXN) -> Option<&mut bool> {
     #[cfg(not(feature = "pg18"))]
-    {
-        _transaction.concurrent_abort = _is_due;
-    }
+    return Some(&mut _transaction.concurrent_abort);
+    #[cfg(feature = "pg18")]
+    return None;
 }
 
-/// A read without two-phase decoding passes prepared transactions by. Unless the slot forgets that it was two-phase,
-/// a later read with it takes them for sent. 14 has no way back, so there the slot stays as it is.
-///
-/// # Safety
-/// This process must hold `slot`.
-pub unsafe fn leave_two_phase(slot: *mut pg_sys::ReplicationSlot) {
-    // SAFETY: only the holder writes to a slot, and no reader can see half of a `bool`.
-    unsafe {
-        if (*slot).data.two_phase && !cfg!(feature = "pg14") {
-            (*slot).data.two_phase = false;
-            pg_sys::ReplicationSlotMarkDirty();
-            pg_sys::ReplicationSlotSave();
-        }
-    }
-}
-
-/// As in an ordinary backend. A worker's default handler exits from wherever the signal strikes.
+/// Makes SIGTERM end the process at its next interrupt check, as in an ordinary backend. A worker's default handler
+/// exits from wherever the signal strikes.
 pub fn die_on_sigterm() {
     unsafe extern "C-unwind" {
         fn die(signal: std::ffi::c_int);
     }
+    #[cfg(not(feature = "pg18"))]
+    let set_handler = pg_sys::pqsignal;
+    #[cfg(feature = "pg18")]
+    let set_handler = pg_sys::pqsignal_be;
     // SAFETY: `die` is the server's own signal handler.
-    unsafe {
-        #[cfg(not(feature = "pg18"))]
-        pg_sys::pqsignal(pg_sys::SIGTERM as i32, Some(die));
-        #[cfg(feature = "pg18")]
-        pg_sys::pqsignal_be(pg_sys::SIGTERM as i32, Some(die));
-    }
+    unsafe { set_handler(pg_sys::SIGTERM as i32, Some(die)) };
+}
+
+/// Whether the current transaction has truncated or rewritten the relation.
+pub fn has_new_storage(relation: &pg_sys::RelationData) -> bool {
+    #[cfg(any(feature = "pg14", feature = "pg15"))]
+    return relation.rd_firstRelfilenodeSubid != 0;
+    #[cfg(not(any(feature = "pg14", feature = "pg15")))]
+    return relation.rd_firstRelfilelocatorSubid != 0;
+}
+
+/// What tells a running transaction from all others, whether or not it has an id.
+pub fn transaction_key(transaction: &pg_sys::VirtualTransactionId) -> (i32, u32) {
+    #[cfg(not(any(feature = "pg17", feature = "pg18")))]
+    return (transaction.backendId, transaction.localTransactionId);
+    #[cfg(any(feature = "pg17", feature = "pg18"))]
+    return (transaction.procNumber, transaction.localTransactionId);
 }

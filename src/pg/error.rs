@@ -1,7 +1,9 @@
 //! Reporting the core's errors through the server.
 
-use pgrx::pg_sys::panic::ErrorReport;
-use pgrx::{PgLogLevel, PgSqlErrorCode};
+use std::panic::AssertUnwindSafe;
+
+use pgrx::pg_sys::panic::{CaughtError, ErrorReport};
+use pgrx::{PgLogLevel, PgSqlErrorCode, PgTryBuilder};
 use wal2cdc_core::error::Code;
 use wal2cdc_core::host::Encoding;
 use wal2cdc_core::{Error, Result};
@@ -16,18 +18,40 @@ pub trait OrRaise<T> {
 impl<T> OrRaise<T> for Result<T> {
     #[inline]
     fn or_raise(self) -> T {
-        self.unwrap_or_else(|error| {
-            report(&error, PgLogLevel::ERROR);
-            unreachable!("reporting an ERROR does not return")
-        })
+        self.unwrap_or_else(|error| raise(&error))
     }
 }
 
-/// SPI raises a query's own errors. What it returns is a misuse of it, and so a bug.
-impl<T> OrRaise<T> for pgrx::spi::Result<T> {
-    fn or_raise(self) -> T {
-        self.unwrap_or_else(|error| pgrx::error!("{error}"))
-    }
+#[cold]
+pub(super) fn raise(error: &Error) -> ! {
+    report(error, PgLogLevel::ERROR);
+    unreachable!("reporting an ERROR does not return")
+}
+
+/// Runs `work`, and puts `context` before the message of any error but a cancel. The SQLSTATE stays.
+pub fn with_context<T>(context: &str, hint: &str, work: impl FnOnce() -> T) -> T {
+    PgTryBuilder::new(AssertUnwindSafe(work))
+        .catch_others(|error| match &error {
+            CaughtError::PostgresError(cause)
+                if cause.sql_error_code() != PgSqlErrorCode::ERRCODE_QUERY_CANCELED =>
+            {
+                let message = printable(&format!("{context}: {}", cause.message()));
+                ErrorReport::new(cause.sql_error_code(), message, "wal2cdc")
+                    .set_hint(printable(cause.hint().unwrap_or(hint)))
+                    .report(PgLogLevel::ERROR);
+                unreachable!("reporting an ERROR does not return")
+            }
+            _ => error.rethrow(),
+        })
+        .execute()
+}
+
+pub fn warn(warning: &Error) {
+    report(warning, PgLogLevel::WARNING);
+}
+
+pub fn notice(message: &str) {
+    pgrx::notice!("{}", printable(message));
 }
 
 #[cold]
@@ -42,14 +66,21 @@ pub fn report(error: &Error, level: PgLogLevel) {
         Code::InsufficientPrivilege => PgSqlErrorCode::ERRCODE_INSUFFICIENT_PRIVILEGE,
         Code::SerializationFailure => PgSqlErrorCode::ERRCODE_T_R_SERIALIZATION_FAILURE,
         Code::Corrupt => PgSqlErrorCode::ERRCODE_DATA_CORRUPTED,
+        Code::ConfigurationLimit => PgSqlErrorCode::ERRCODE_CONFIGURATION_LIMIT_EXCEEDED,
+        Code::InUse => PgSqlErrorCode::ERRCODE_OBJECT_IN_USE,
+        Code::LockTimeout => PgSqlErrorCode::ERRCODE_LOCK_NOT_AVAILABLE,
+        Code::Deadlock => PgSqlErrorCode::ERRCODE_T_R_DEADLOCK_DETECTED,
+        Code::ActiveTransaction => PgSqlErrorCode::ERRCODE_ACTIVE_SQL_TRANSACTION,
+        Code::NoData => PgSqlErrorCode::ERRCODE_NO_DATA_FOUND,
     };
     ErrorReport::new(code, printable(&error.message), "wal2cdc")
         .set_hint(printable(&error.hint))
         .report(level);
 }
 
-/// Messages are C strings in the database's encoding, and pgrx passes only UTF-8 on.
-fn printable(text: &str) -> String {
+/// Escapes what a message cannot hold. Messages are C strings in the database's encoding, and pgrx passes only UTF-8
+/// on.
+pub fn printable(text: &str) -> String {
     let is_utf8 = encoding::of_database() == Encoding::Utf8;
     let mut printable = String::with_capacity(text.len());
     for c in text.chars() {
@@ -62,7 +93,8 @@ fn printable(text: &str) -> String {
     printable
 }
 
-/// pgrx carries ordinary errors as panics, and with RUST_BACKTRACE set it would send each client a backtrace.
+/// Keeps backtraces out of ordinary errors. pgrx carries those as panics, and with RUST_BACKTRACE set it would send
+/// each client one.
 pub fn keep_backtraces_for_bugs() {
     let capture = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |info| {

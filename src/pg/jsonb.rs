@@ -1,23 +1,26 @@
-//! Making jsonb values from the encoder's JSON.
+//! Values of the type `jsonb`.
 
 use std::borrow::Cow;
-use std::ffi::{CStr, c_char};
+use std::ffi::c_char;
 
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::pg_sys::panic::CaughtError;
-use pgrx::pg_sys::{self, Datum};
+use pgrx::pg_sys::{self, Datum, Oid};
 use pgrx::{PgSqlErrorCode, PgTryBuilder};
 use wal2cdc_core::history::stored_jsonb;
 use wal2cdc_core::host::Encoding;
 use wal2cdc_core::json;
 
-use super::encoding;
+use super::datum::{self, FromSql, TypedDatum};
+use super::value::ToSql;
+use super::{encoding, memory};
 
 unsafe extern "C-unwind" {
     fn toast_compress_datum(value: Datum, method: c_char) -> Datum;
 }
 
-/// Outside UTF-8 the encoder escapes all that is not ASCII, and `jsonb_in` has to convert each escape.
+/// Prepares the encoder's JSON for `jsonb_in`. Outside UTF-8 it has an escape for all that is not ASCII, and each
+/// would have to be converted.
 fn for_database(text: &str) -> Cow<'_, str> {
     match encoding::of_database() {
         Encoding::Unchecked => json::unescape_non_ascii(text).into(),
@@ -29,35 +32,24 @@ fn for_database(text: &str) -> Cow<'_, str> {
     }
 }
 
-/// A jsonb value in the current memory context.
-#[derive(Clone, Copy)]
-pub struct Jsonb(Datum);
+/// A jsonb value as it is stored, unpacked and with a header of four bytes.
+#[derive(Clone)]
+pub struct Jsonb(Vec<u8>);
 
 impl Jsonb {
+    /// Parses the encoder's JSON. What jsonb cannot hold is an error.
     pub fn parse(text: &str) -> Self {
-        let text = &*for_database(text);
-        // SAFETY: `jsonb_in` takes a C string, and raises an error if it cannot hold what that says.
-        unsafe {
-            let input = pg_sys::palloc(text.len() + 1).cast::<u8>();
-            input.copy_from_nonoverlapping(text.as_ptr(), text.len());
-            input.add(text.len()).write(0);
-            Self(
-                pgrx::direct_function_call_as_datum(pg_sys::jsonb_in, &[Some(input.into())])
-                    .unwrap_or(Datum::null()),
-            )
-        }
+        let datum = datum::input(pg_sys::JSONBOID, -1, Some(&encoding::c_string(&*for_database(text))));
+        // SAFETY: the input function has just made it.
+        unsafe { TypedDatum::new(datum, pg_sys::JSONBOID) }.read()
     }
 
-    /// `None` for valid JSON that jsonb cannot hold: `\u0000`, a vast exponent, too deep, too large.
+    /// Like [`Jsonb::parse`], with `None` for valid JSON that jsonb cannot hold: `\u0000`, a vast exponent, too deep,
+    /// too large.
     pub fn try_parse(text: &str) -> Option<Self> {
         use PgSqlErrorCode::*;
         if let Some(stored) = stored_jsonb(text) {
-            // SAFETY: the allocation has that length, and is aligned as a varlena must be.
-            return Some(Self(unsafe {
-                let value = pg_sys::palloc(stored.len()).cast::<u8>();
-                value.copy_from_nonoverlapping(stored.as_ptr(), stored.len());
-                value.into()
-            }));
+            return Some(Self(stored));
         }
         // Parsing holds nothing but memory, so no subtransaction is needed to recover.
         PgTryBuilder::new(|| Some(Self::parse(text)))
@@ -81,31 +73,66 @@ impl Jsonb {
             .execute()
     }
 
-    /// The function manager's argument, unpacked.
-    pub fn argument(call: &super::call::Call, index: usize) -> Option<Self> {
-        // SAFETY: the datum is a jsonb value, as declared.
-        call.argument(index)
-            .map(|value: Datum| Self(unsafe { pg_sys::pg_detoast_datum(value.cast_mut_ptr()) }.into()))
+    /// Parses text that may have any character. Outside UTF-8 the database must have them.
+    pub fn from_utf8(text: &str) -> Self {
+        Self::parse(&json::rendered(|out| json::escape_non_ascii(out, text.as_bytes())))
     }
 
-    pub fn datum(self) -> Datum {
-        self.0
+    /// The value at an aligned address: its own, or a copy in the current memory context.
+    fn as_ptr(&self) -> *mut pg_sys::Jsonb {
+        let own = self.0.as_ptr().cast::<pg_sys::Jsonb>().cast_mut();
+        if own.is_aligned() { own } else { memory::copy([&self.0]).cast() }
+    }
+
+    /// Compares as the operator `=` does: 1.0 equals 1.00.
+    pub fn equals(&self, other: &Self) -> bool {
+        let (left, right) = (self.as_ptr(), other.as_ptr());
+        // SAFETY: both are plain jsonb values, which it only reads.
+        0 == unsafe { pg_sys::compareJsonbContainers(&raw mut (*left).root, &raw mut (*right).root) }
     }
 
     /// Whether an index on a column that is compressed with pglz can store this in `room` bytes.
-    pub fn fits(self, room: usize) -> bool {
-        // SAFETY: the value is a plain varlena, and compression gives another or null.
-        unsafe {
-            let fits = |value: Datum| !value.is_null() && pgrx::varsize_any(value.cast_mut_ptr()) <= room;
-            fits(self.0) || fits(pg_guard_ffi_boundary(|| toast_compress_datum(self.0, b'p' as c_char)))
+    pub fn fits(&self, room: usize) -> bool {
+        if self.0.len() <= room {
+            return true;
         }
+        let value = self.as_ptr().into();
+        // SAFETY: the value is a plain varlena.
+        let compressed = unsafe { pg_guard_ffi_boundary(|| toast_compress_datum(value, b'p' as c_char)) };
+        // SAFETY: compression gives a varlena or null.
+        !compressed.is_null() && unsafe { pgrx::varsize_any(compressed.cast_mut_ptr()) } <= room
     }
 
     /// The normalised text, in the database's encoding.
-    pub fn text(self) -> Vec<u8> {
-        // SAFETY: the output function returns a C string.
-        unsafe { CStr::from_ptr(pg_sys::OidOutputFunctionCall(pg_sys::F_JSONB_OUT.into(), self.0)) }
-            .to_bytes()
-            .to_vec()
+    pub fn text(&self) -> Vec<u8> {
+        // SAFETY: the function is jsonb's, and its text is copied at once.
+        unsafe { datum::output(pg_sys::F_JSONB_OUT, self.as_ptr().into()) }.to_vec()
+    }
+
+    /// The normalised text.
+    pub fn to_utf8(&self) -> String {
+        encoding::to_string(&self.text())
+    }
+}
+
+impl FromSql for Jsonb {
+    fn read(value: TypedDatum) -> Option<Self> {
+        value.with_contents(&[pg_sys::JSONBOID], |contents| {
+            let header = ((pg_sys::VARHDRSZ + contents.len()) as u32) << 2;
+            Self([&header.to_le_bytes(), contents].concat())
+        })
+    }
+}
+
+// SAFETY: the bytes are the server's own, or come from `stored_jsonb`, which writes the same.
+unsafe impl ToSql for Jsonb {
+    const TYPE: Oid = pg_sys::JSONBOID;
+
+    fn to_datum(&self) -> Option<Datum> {
+        Some(memory::copy([&self.0]).into())
+    }
+
+    fn as_datum(&self) -> Option<Datum> {
+        Some(self.as_ptr().into())
     }
 }

@@ -1,38 +1,31 @@
-//! The thin layer over PostgreSQL. What it exports is safe to use.
+//! The layer over PostgreSQL, and the only unsafe code. What it exports is safe to use, and decides nothing.
+//!
+//! The files here are the base. The folders build on it in this order, and each imports only those before it:
+//! `catalog`, `fmgr`, `scan`, `workarounds`, `decoding`.
+//!
+//! pgrx inlines kilobytes of error handling into each call of the server. So a generic function leaves such calls to a
+//! plain one, which is compiled once.
 
-pub mod call;
-mod callbacks;
+pub mod backend;
 pub mod catalog;
 mod compat;
-mod defaults;
+mod datum;
+pub mod decoding;
 pub mod encoding;
 pub mod error;
-pub mod feed_table;
-mod init;
-pub mod invalidation;
-pub mod json_array;
+pub mod fmgr;
 pub mod jsonb;
-pub mod key_scan;
+pub mod locks;
 pub mod memory;
-pub mod output;
-pub mod owner;
-pub mod publication;
-pub mod record;
-pub mod relation;
-mod restart_point;
-pub mod row_filter;
-pub mod rows;
+mod nodes;
+mod resource;
+pub mod scan;
 pub mod server;
-mod settings;
-pub mod shapes;
-pub mod slot_reader;
-pub mod slot_removal;
-pub mod spool;
-pub mod stream;
-pub mod table_scan;
-pub mod tables;
-mod transaction;
-mod types;
+pub mod settings;
+pub mod snapshot;
+mod toast;
+mod tuple;
+pub mod value;
 pub mod wal;
-mod wal_reader;
+pub mod workarounds;
 pub mod worker;

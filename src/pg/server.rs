@@ -1,48 +1,71 @@
-//! The encoder's [`Host`]: unpacking values, output functions and conversion. What it returns lies in the
-//! current memory context, so it is for use inside a `RowMemory` scope.
+//! The encoder's [`Host`]: unpacking values, output functions and conversion.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
-use std::ffi::CStr;
+use std::rc::Rc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use pgrx::pg_sys::{self, Datum};
-use pgrx::{PgLogLevel, varlena};
+use rustc_hash::FxHashMap;
 use wal2cdc_core::Error;
+use wal2cdc_core::error::Code;
 use wal2cdc_core::host::{Encoding, Host};
 use wal2cdc_core::model::TextOutput;
 
-use super::memory::with_row_memory;
-use super::settings::{TEXT_SETTINGS, nest};
-use super::{encoding, error};
+use super::memory::{self, MemoryContext};
+use super::settings::{NestLevel, text_settings};
+use super::toast::Packed;
+use super::{datum, encoding, error};
 
+thread_local! {
+    /// The output functions that the catalog has named, each with the least length of a value.
+    static OUTPUT_FUNCTIONS: RefCell<FxHashMap<(u32, bool, bool), usize>> = RefCell::default();
+}
+
+/// A [`Host`] that owns the bytes it returns. They are freed with it, or by [`Server::free_memory`].
 pub struct Server {
     encoding: Encoding,
-    /// The nesting level that holds [`TEXT_SETTINGS`]. They are slow to set, so only a value that needs them does.
-    settings_level: Cell<Option<i32>>,
+    memory: MemoryContext,
+    shared: Rc<Shared>,
+}
+
+/// What a server and its children have in common.
+#[derive(Default)]
+struct Shared {
+    /// The nesting level that holds the text settings. They are slow to set, so only a value that needs them does.
+    settings: Cell<Option<NestLevel>>,
     warned: RefCell<HashSet<String>>,
 }
 
 impl Server {
-    /// Needs a transaction.
+    /// Makes a host. It needs a transaction.
     pub fn new() -> Self {
         let encoding = encoding::of_database();
         if encoding == Encoding::Other {
             encoding::conversion();
         }
-        Self { encoding, settings_level: Cell::new(None), warned: RefCell::default() }
+        Self { encoding, memory: MemoryContext::new(c"wal2cdc values"), shared: Rc::default() }
+    }
+
+    /// The same server with memory of its own, for one step of a long loop.
+    pub fn child(&self) -> Self {
+        Self { memory: MemoryContext::new(c"wal2cdc values"), shared: Rc::clone(&self.shared), ..*self }
+    }
+
+    /// Frees the bytes that it has returned.
+    #[inline]
+    pub fn free_memory(&mut self) {
+        self.memory.reset();
     }
 
     pub(super) fn fix_text_settings(&self) {
-        if self.settings_level.get().is_some() {
-            return;
-        }
-        self.settings_level.set(Some(nest(TEXT_SETTINGS.map(|(name, value)| (name, Some(value))))));
+        let level = self.shared.settings.take().unwrap_or_else(|| NestLevel::open(text_settings()));
+        self.shared.settings.set(Some(level));
     }
 
-    /// For what each table would say again.
+    /// Gives a warning, unless it has been given already.
     pub fn warn_once(&self, warning: Error) {
-        if self.warned.borrow_mut().insert(warning.message.clone()) {
+        if self.shared.warned.borrow_mut().insert(warning.message.clone()) {
             self.warn(&warning);
         }
     }
@@ -50,38 +73,53 @@ impl Server {
     /// Gives the session its own settings back. Must run in the transaction that wrote the values.
     #[inline]
     pub fn restore_settings(&self) {
-        if let Some(level) = self.settings_level.take() {
-            // SAFETY: the level was opened in this transaction and is still open.
-            unsafe { pg_sys::AtEOXact_GUC(true, level) }
+        if let Some(level) = self.shared.settings.take() {
+            level.close();
         }
     }
 
-    /// For decoding: the server replays each run of changes in a transaction that it then aborts, which restores
-    /// the settings.
+    /// Notes that the settings are back already. Decoding replays each run of changes in a transaction that it aborts.
     pub fn forget_settings(&self) {
-        self.settings_level.set(None);
+        self.shared.settings.set(None);
     }
 }
 
-/// A copy in the current memory context, aligned, after `header` bytes.
-pub(super) fn copy_after(header: usize, bytes: &[u8]) -> *mut u8 {
-    // SAFETY: the allocation has room for both, and fails by raising an error.
-    unsafe {
-        let copy = pg_sys::palloc_extended(header + bytes.len(), pg_sys::MCXT_ALLOC_HUGE as i32).cast::<u8>();
-        copy.add(header).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
-        copy
+/// Describes a type's output function, and allows [`Host::text_of`] to call it.
+pub(super) fn text_output(form: &pg_sys::FormData_pg_type) -> TextOutput {
+    let output = TextOutput {
+        function: form.typoutput.into(),
+        by_value: form.typbyval,
+        varlena: form.typlen == -1,
+        obeys_settings: true,
+        delimiter: form.typdelim as u8,
+        nesting: None,
+    };
+    if let Ok(len) = usize::try_from(if output.varlena { 0 } else { form.typlen }) {
+        OUTPUT_FUNCTIONS.with_borrow_mut(|known| known.insert(signature(&output), len));
     }
+    output
 }
 
-/// The varlena to detoast: the value itself, or the one that its indirect pointer names.
-///
-/// # Safety
-/// `packed` must come from a tuple that the server made and that is still live.
-unsafe fn resolve(packed: &[u8]) -> *mut pg_sys::varlena {
-    match packed {
-        // SAFETY: after the two header bytes comes a pointer, not aligned.
-        [1, 1, pointer @ ..] => unsafe { pointer.as_ptr().cast::<*mut pg_sys::varlena>().read_unaligned() },
-        _ => packed.as_ptr().cast_mut().cast(),
+fn signature(output: &TextOutput) -> (u32, bool, bool) {
+    (output.function, output.by_value, output.varlena)
+}
+
+/// A value as its output function takes it, in the current memory context.
+fn argument(output: &TextOutput, value: &[u8]) -> Datum {
+    let least = OUTPUT_FUNCTIONS.with_borrow(|known| known.get(&signature(output)).copied());
+    if least.is_none_or(|least| value.len() < least) {
+        error::raise(&Error::new(
+            Code::Corrupt,
+            "a value does not fit its type",
+            "Check the table for damage.",
+        ));
+    }
+    match output {
+        TextOutput { by_value: true, .. } => {
+            value.iter().rev().fold(0u64, |word, &byte| word << 8 | u64::from(byte)).into()
+        }
+        TextOutput { varlena: true, .. } => datum::new_varlena(value),
+        _ => memory::copy([value]).into(),
     }
 }
 
@@ -91,43 +129,32 @@ impl Host for Server {
     }
 
     fn unpacked_len(&self, packed: &[u8]) -> usize {
-        // SAFETY: the encoder passes only parts of the tuples that it was given, and an on-disk pointer only
-        // from a row that is being read from its table.
-        unsafe { pg_sys::toast_raw_datum_size(resolve(packed).into()) - pg_sys::VARHDRSZ }
+        Packed::check(packed).unpacked_len()
     }
 
-    fn unpack(&self, packed: &[u8]) -> &[u8] {
-        // SAFETY: as above. A value that is not compressed comes back as it is, without a copy.
-        unsafe { varlena::varlena_to_byte_slice(pg_sys::pg_detoast_datum_packed(resolve(packed))) }
+    fn unpack<'a>(&'a self, packed: &'a [u8]) -> &'a [u8] {
+        // SAFETY: the memory is emptied only through `&mut self`.
+        self.memory.enter(|| unsafe { Packed::check(packed).contents() })
     }
 
-    fn briefly(&self, work: &mut dyn FnMut()) {
-        with_row_memory(|memory| memory.scope(work))
+    fn briefly(&self, work: &mut dyn FnMut(&dyn Host)) {
+        work(&self.child())
     }
 
     fn text_of(&self, output: &TextOutput, value: &[u8]) -> &[u8] {
         if output.obeys_settings {
             self.fix_text_settings();
         }
-        let datum = if output.by_value {
-            let bytes = value.iter().rev().fold(0u64, |word, &byte| word << 8 | u64::from(byte));
-            Datum::from(bytes)
-        } else if output.varlena {
-            let copy = copy_after(pg_sys::VARHDRSZ, value);
-            // SAFETY: the copy has room for its header.
-            unsafe { varlena::set_varsize_4b(copy.cast(), (pg_sys::VARHDRSZ + value.len()) as i32) };
-            Datum::from(copy)
-        } else {
-            Datum::from(copy_after(0, value))
-        };
-        // SAFETY: the plan pairs each value with its own type's function, which returns a C string.
-        unsafe { CStr::from_ptr(pg_sys::OidOutputFunctionCall(output.function.into(), datum)).to_bytes() }
+        // SAFETY: the function is a type's own, and the value is framed as that type's are. What stands inside the
+        // frame cannot be checked: the plan pairs each column with its own type. The memory lives as long as `self`.
+        self.memory.enter(|| unsafe { datum::output(output.function, argument(output, value)) })
     }
 
     fn to_utf8(&self, text: &[u8]) -> (&[u8], bool) {
         let (utf8, lossy) = encoding::convert(text);
-        // SAFETY: the copy has that length.
-        (unsafe { std::slice::from_raw_parts(copy_after(0, &utf8), utf8.len()) }, lossy)
+        let copy = self.memory.enter(|| memory::copy([&utf8]));
+        // SAFETY: the copy has that length, and its memory is emptied only through `&mut self`.
+        (unsafe { memory::slice(copy, utf8.len()) }, lossy)
     }
 
     fn allow_cancel(&self) {
@@ -140,6 +167,6 @@ impl Host for Server {
     }
 
     fn warn(&self, warning: &Error) {
-        error::report(warning, PgLogLevel::WARNING);
+        error::warn(warning);
     }
 }

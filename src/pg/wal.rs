@@ -1,72 +1,73 @@
 //! Writing to the WAL, and its positions.
 
-use std::ffi::CString;
-
 use pgrx::pg_sys;
-use wal2cdc_core::chunk::{self, Chunk, Seal};
-use wal2cdc_core::error::Code;
-use wal2cdc_core::{Error, Result};
 
-use super::compat;
+use super::encoding::c_string;
+use super::{backend, compat};
 
-const PAGE_HEADER: u64 = size_of::<pg_sys::XLogPageHeaderData>().next_multiple_of(8) as u64;
-const SEGMENT_HEADER: u64 = size_of::<pg_sys::XLogLongPageHeaderData>().next_multiple_of(8) as u64;
+pub(super) const PAGE_BYTES: u64 = pg_sys::XLOG_BLCKSZ as u64;
+pub(super) const PAGE_HEADER: u64 = size_of::<pg_sys::XLogPageHeaderData>().next_multiple_of(8) as u64;
+pub(super) const SEGMENT_HEADER: u64 = size_of::<pg_sys::XLogLongPageHeaderData>().next_multiple_of(8) as u64;
 
-/// It reaches the feed when the transaction commits.
-pub fn write_chunk(chunk: &Chunk, seal: &Seal) -> Result<()> {
-    let mut nonce = [0; chunk::NONCE_LEN];
-    // SAFETY: the buffer has that length, and SQL functions run inside a transaction.
-    let (is_random, xid) = unsafe {
-        (pg_sys::pg_strong_random(nonce.as_mut_ptr().cast(), nonce.len()), pg_sys::GetTopTransactionId())
-    };
-    let message = seal.close(chunk, xid.into(), nonce).filter(|_| is_random).ok_or_else(|| {
-        Error::new(
-            Code::NotInRequiredState,
-            "could not seal a backfill chunk",
-            "Check the server's random source.",
-        )
-    })?;
-    compat::log_transactional_message(&CString::new(chunk::PREFIX).unwrap_or_default(), &message);
-    Ok(())
+pub(super) fn segment_bytes() -> i32 {
+    // SAFETY: a setting that is fixed at the server's start.
+    unsafe { pg_sys::wal_segment_size }
+}
+
+/// Writes a logical message, which readers get when the transaction commits.
+pub fn write_message(prefix: &str, content: &[u8]) {
+    backend::require_transaction();
+    compat::log_transactional_message(&c_string(prefix), content);
 }
 
 /// How far the WAL is on disk, or on a standby how far it is replayed.
 pub fn current_lsn() -> u64 {
-    // SAFETY: both only read shared memory.
-    unsafe {
-        if pg_sys::RecoveryInProgress() {
-            pg_sys::GetXLogReplayRecPtr(std::ptr::null_mut())
-        } else {
-            compat::flushed_lsn()
-        }
+    if is_standby() {
+        // SAFETY: it only reads shared memory.
+        return unsafe { pg_sys::GetXLogReplayRecPtr(std::ptr::null_mut()) };
     }
+    // SAFETY: a primary never goes back into recovery.
+    unsafe { compat::flushed_lsn() }
 }
 
-/// Puts all that has been written on disk, asynchronous commits included, and returns [`current_lsn`].
+/// The end of the last record that this transaction has written, or 0.
+pub fn last_written() -> u64 {
+    // SAFETY: it only reads a global.
+    unsafe { pg_sys::XactLastRecEnd }
+}
+
+/// Where the next record will go. Only on a primary.
+pub fn insert_lsn() -> u64 {
+    // SAFETY: it only reads shared memory.
+    unsafe { pg_sys::GetXLogInsertRecPtr() }
+}
+
+/// Puts all that has been written on disk, asynchronous commits included, and returns the end of its last record.
 pub fn flush() -> u64 {
-    // SAFETY: the position is the end of a record. After a full page the insert position lies past the next page's
-    // header, which has not been written.
-    unsafe {
-        if !pg_sys::RecoveryInProgress() {
-            let next = pg_sys::GetXLogInsertRecPtr();
-            let header = match (next % pg_sys::wal_segment_size as u64, next % u64::from(pg_sys::XLOG_BLCKSZ))
-            {
-                (SEGMENT_HEADER, _) => SEGMENT_HEADER,
-                (_, PAGE_HEADER) => PAGE_HEADER,
-                _ => 0,
-            };
-            pg_sys::XLogFlush(next - header);
-        }
+    if is_standby() {
+        return current_lsn();
     }
-    current_lsn()
+    // After a full page the insert position lies past the next page's header, which has not been written.
+    let next = insert_lsn();
+    let header = match (next % segment_bytes() as u64, next % PAGE_BYTES) {
+        (SEGMENT_HEADER, _) => SEGMENT_HEADER,
+        (_, PAGE_HEADER) => PAGE_HEADER,
+        _ => 0,
+    };
+    // SAFETY: the position is the end of a record.
+    unsafe { pg_sys::XLogFlush(next - header) };
+    next - header
+}
+
+pub fn is_standby() -> bool {
+    // SAFETY: it only reads shared memory.
+    unsafe { pg_sys::RecoveryInProgress() }
 }
 
 /// Writes the list of running transactions, from which decoding can later restart.
 pub fn log_running_transactions() {
-    // SAFETY: any backend of a primary may do this.
-    unsafe {
-        if !pg_sys::RecoveryInProgress() {
-            pg_sys::LogStandbySnapshot();
-        }
+    if !is_standby() {
+        // SAFETY: any backend of a primary may do this.
+        unsafe { pg_sys::LogStandbySnapshot() };
     }
 }

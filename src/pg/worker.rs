@@ -1,15 +1,20 @@
 //! Background workers: starting them, and a worker's dealings with its server.
 
-use std::ffi::{CStr, c_char, c_int};
+use std::ffi::c_int;
 use std::ptr::null_mut;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use pgrx::bgworkers::{BackgroundWorker, BackgroundWorkerBuilder, BgWorkerStartTime, SignalWakeFlags};
 use pgrx::pg_sys::{self, Datum};
 
+use super::encoding::{array_bytes, c_string};
+use super::locks::{Mode, acquire_tag, database_tag};
+use super::snapshot::{self, Take};
+use super::{backend, compat, memory};
+
 const LIBRARY: &str = "wal2cdc";
 
-/// Exports `fn name(argument: u32)` as a worker's entry point, under the symbol `wal2cdc_name`.
+/// Exports `fn name(argument: u64)` as a worker's entry point, under the symbol `wal2cdc_name`.
 macro_rules! worker_main {
     ($name:ident) => {
         #[allow(unsafe_code)]
@@ -17,7 +22,7 @@ macro_rules! worker_main {
             #[unsafe(export_name = concat!("wal2cdc_", stringify!($name)))]
             unsafe extern "C-unwind" fn entry(argument: pgrx::pg_sys::Datum) {
                 // SAFETY: only the postmaster's new child calls this symbol, and it takes errors by longjmp.
-                unsafe { pgrx::pg_sys::panic::pgrx_extern_c_guard(|| $name(argument.value() as u32)) }
+                unsafe { pgrx::pg_sys::panic::pgrx_extern_c_guard(|| $name(argument.value() as u64)) }
             }
         };
     };
@@ -44,19 +49,25 @@ pub fn keep_running(kind: &str, main: &str) {
 pub struct Handle(*mut pg_sys::BackgroundWorkerHandle);
 
 impl Handle {
-    /// `None` if the server has no worker to spare. The end of the worker interrupts this process's [`pause`].
-    pub fn start(kind: &str, main: &str, argument: u32) -> Option<Self> {
+    /// Starts a worker, unless the server has none to spare. The end of the worker interrupts this process's [`wait`].
+    pub fn start(kind: &str, main: &str, argument: u64) -> Option<Self> {
         let mut handle = null_mut();
-        // SAFETY: the description is complete, and the handle is allocated where it outlives any transaction.
-        unsafe {
-            let builder = describe(kind, main)
-                .set_argument(Some(Datum::from(argument)))
-                .set_notify_pid(pg_sys::MyProcPid);
-            let mut worker = pg_sys::BackgroundWorker::from(&builder);
-            pgrx::PgMemoryContexts::TopMemoryContext
-                .switch_to(|_| pg_sys::RegisterDynamicBackgroundWorker(&raw mut worker, &raw mut handle))
-                .then(|| Self(handle))
-        }
+        // On a standby, a worker that waits for the end of recovery would keep its caller waiting too.
+        let builder = describe(kind, main)
+            .set_argument(Some(argument.into()))
+            .set_start_time(BgWorkerStartTime::ConsistentState)
+            .set_notify_pid(backend::pid());
+        let mut worker = pg_sys::BackgroundWorker::from(&builder);
+        // SAFETY: the description is complete.
+        let register =
+            || unsafe { pg_sys::RegisterDynamicBackgroundWorker(&raw mut worker, &raw mut handle) };
+        // SAFETY: that context lasts as the process does, so the handle outlives any transaction.
+        unsafe { memory::switch_to(memory::top(), register) }.then(|| Self(handle))
+    }
+
+    /// Gives up the handle, which the caller must free.
+    pub(super) fn into_raw(self) -> *mut pg_sys::BackgroundWorkerHandle {
+        std::mem::ManuallyDrop::new(self).0
     }
 
     pub fn is_running(&self) -> bool {
@@ -72,49 +83,91 @@ impl Drop for Handle {
     }
 }
 
-/// Connects as the bootstrap superuser; to no database for 0. SIGTERM ends the process at its next interrupt check.
-pub fn connect(database: u32) {
-    super::compat::die_on_sigterm();
-    BackgroundWorker::attach_signal_handlers(SignalWakeFlags::SIGHUP);
-    BackgroundWorker::connect_worker_to_spi_by_oid(Some(database.into()), None);
+/// Whether this process is a worker of this library.
+pub(super) fn is_ours() -> bool {
+    backend::worker_entry()
+        .is_some_and(|worker| array_bytes(&worker.bgw_library_name).ends_with(LIBRARY.as_bytes()))
 }
 
-/// Fixes a setting, whatever the configuration and the database's owner say. One that this major lacks is skipped.
-pub fn override_setting(name: &CStr, value: &CStr) {
-    // SAFETY: both are C strings.
-    unsafe {
-        if !pg_sys::GetConfigOption(name.as_ptr(), true, false).is_null() {
-            pg_sys::SetConfigOption(
-                name.as_ptr(),
-                value.as_ptr(),
-                pg_sys::GucContext::PGC_SUSET,
-                pg_sys::GucSource::PGC_S_OVERRIDE,
-            );
-        }
+/// Connects as the bootstrap superuser; to no database for 0. SIGTERM ends the process at its next interrupt check.
+pub fn connect(database: u32) {
+    assert!(is_ours(), "only a background worker can connect");
+    compat::die_on_sigterm();
+    BackgroundWorker::attach_signal_handlers(SignalWakeFlags::SIGHUP);
+    let (superuser, flags) = (pg_sys::InvalidOid, pg_sys::BGWORKER_BYPASS_ALLOWCONN);
+    // SAFETY: this process is a worker that was registered with the right to connect.
+    unsafe { pg_sys::BackgroundWorkerInitializeConnectionByOid(database.into(), superuser, flags) };
+}
+
+/// A worker's claim on its database. DROP DATABASE, a rename and a copy wait for it before they look for sessions and
+/// active slots, so a worker that leaves when it is wanted is never in their way.
+pub struct Lease(pg_sys::LOCKTAG);
+
+impl Lease {
+    /// Takes the lease, unless such a command is under way. Only before [`connect`]: exit callbacks run in reverse,
+    /// and the lease must outlast the session.
+    pub fn take(database: u32) -> Option<Self> {
+        let tag = database_tag(database);
+        // SAFETY: the callback takes no argument, and the library is never unloaded.
+        unsafe { pg_sys::on_shmem_exit(Some(give_up_lease), Datum::null()) };
+        acquire_tag(&tag, Mode::RowExclusive, true, false).then_some(Self(tag))
+    }
+
+    pub fn is_wanted(&self) -> bool {
+        // SAFETY: the lock is held until the process ends.
+        unsafe { pg_sys::LockHasWaiters(&raw const self.0, Mode::RowExclusive as _, true) }
     }
 }
 
-pub fn pause(duration: Duration) {
+#[pgrx::pg_guard]
+unsafe extern "C-unwind" fn give_up_lease(_status: c_int, _argument: Datum) {
+    // SAFETY: the process still has its place in shared memory, which an earlier callback gives up.
+    unsafe { pg_sys::LockReleaseSession(pg_sys::DEFAULT_LOCKMETHOD as _) }
+}
+
+/// Shows in `pg_stat_activity` as the query.
+pub fn report_activity(activity: &str) {
+    let activity = c_string(activity);
+    // SAFETY: it copies the C string.
+    unsafe { pg_sys::pgstat_report_activity(pg_sys::BackendState::STATE_RUNNING, activity.as_ptr()) }
+}
+
+/// Waits, in any process, until the time has passed or something wakes it. It can be cancelled.
+pub fn wait(duration: Duration) {
     const EVENTS: u32 = pg_sys::WL_LATCH_SET | pg_sys::WL_TIMEOUT | pg_sys::WL_EXIT_ON_PM_DEATH;
-    // SAFETY: a worker owns its latch, and is outside any transaction here.
-    unsafe {
-        pg_sys::pgstat_report_stat(false);
-        pg_sys::pgstat_report_activity(pg_sys::BackendState::STATE_IDLE, std::ptr::null::<c_char>());
-        pg_sys::WaitLatch(
-            pg_sys::MyLatch,
-            EVENTS as c_int,
-            duration.as_millis() as _,
-            pg_sys::PG_WAIT_EXTENSION,
-        );
-        pg_sys::ResetLatch(pg_sys::MyLatch);
-        pgrx::check_for_interrupts!();
-        // A process that never reads the queue of catalog invalidations makes the others keep them.
-        if (&raw const catchupInterruptPending).read_volatile() != 0 {
-            pg_sys::ffi::pg_guard_ffi_boundary(|| ProcessCatchupInterrupt());
-        }
-        if BackgroundWorker::sighup_received() {
-            pg_sys::ProcessConfigFile(pg_sys::GucContext::PGC_SIGHUP);
-        }
+    let (events, milliseconds) = (EVENTS as c_int, duration.as_millis() as _);
+    // SAFETY: a backend owns its latch.
+    unsafe { pg_sys::WaitLatch(pg_sys::MyLatch, events, milliseconds, pg_sys::PG_WAIT_EXTENSION) };
+    // SAFETY: as above.
+    unsafe { pg_sys::ResetLatch(pg_sys::MyLatch) };
+    pgrx::check_for_interrupts!();
+}
+
+/// Like [`wait`], but for the whole time.
+pub fn sleep(duration: Duration) {
+    let end = Instant::now() + duration;
+    while let Some(left) = end.checked_duration_since(Instant::now()) {
+        wait(left + Duration::from_millis(1));
+    }
+}
+
+/// A worker's [`wait`] between transactions, with the chores of an idle backend.
+pub fn idle(duration: Duration) {
+    assert!(!backend::is_in_transaction(), "a worker cannot be idle in a transaction");
+    // SAFETY: no transaction is running.
+    unsafe { pg_sys::pgstat_report_stat(false) };
+    // SAFETY: it takes null for no query.
+    unsafe { pg_sys::pgstat_report_activity(pg_sys::BackendState::STATE_IDLE, std::ptr::null()) };
+    wait(duration);
+    // A process that never reads the queue of catalog invalidations makes the others keep them.
+    // SAFETY: a signal handler sets the flag in one piece.
+    if unsafe { (&raw const catchupInterruptPending).read_volatile() } != 0 {
+        // SAFETY: no transaction is running.
+        unsafe { pg_sys::ffi::pg_guard_ffi_boundary(|| ProcessCatchupInterrupt()) };
+    }
+    if BackgroundWorker::sighup_received() {
+        // SAFETY: no transaction is running.
+        unsafe { pg_sys::ProcessConfigFile(pg_sys::GucContext::PGC_SIGHUP) };
     }
 }
 
@@ -123,43 +176,11 @@ unsafe extern "C-unwind" {
     fn ProcessCatchupInterrupt();
 }
 
-/// Runs a query that gives one boolean, in the current transaction.
-pub fn ask(query: &CStr) -> bool {
-    // SAFETY: the result is read only if it has a row, before the connection is closed.
-    unsafe {
-        pg_sys::pgstat_report_activity(pg_sys::BackendState::STATE_RUNNING, query.as_ptr());
-        pg_sys::SPI_connect();
-        pg_sys::SPI_execute(query.as_ptr(), false, 0);
-        let result = pg_sys::SPI_tuptable.as_ref().filter(|_| pg_sys::SPI_processed > 0);
-        let answer = result
-            .is_some_and(|rows| !pg_sys::SPI_getbinval(*rows.vals, rows.tupdesc, 1, &mut false).is_null());
-        pg_sys::SPI_finish();
-        answer
-    }
-}
-
-/// Whether DROP DATABASE, ALTER DATABASE or a copy of it is waiting for this database's sessions to end.
-/// Those hold a lock on it meanwhile. Needs a transaction.
-pub fn database_is_wanted() -> bool {
-    // SAFETY: a lock that is granted goes with the transaction.
-    unsafe {
-        let database = pg_sys::LOCKTAG {
-            locktag_field1: 0,
-            locktag_field2: pg_sys::DatabaseRelationId.into(),
-            locktag_field3: pg_sys::MyDatabaseId.into(),
-            locktag_field4: 0,
-            locktag_type: pg_sys::LockTagType::LOCKTAG_OBJECT as u8,
-            locktag_lockmethodid: pg_sys::DEFAULT_LOCKMETHOD as u8,
-        };
-        pg_sys::LockAcquire(&raw const database, pg_sys::RowExclusiveLock as c_int, false, true)
-            == pg_sys::LockAcquireResult::LOCKACQUIRE_NOT_AVAIL
-    }
-}
-
-/// Needs a transaction.
-pub fn has_extension() -> bool {
-    // SAFETY: a catalog lookup by a C string.
-    unsafe { pg_sys::get_extension_oid(c"wal2cdc".as_ptr(), true) != pg_sys::InvalidOid }
+/// Runs one step of a worker in a transaction of its own.
+pub fn transaction<T>(work: impl FnOnce() -> T) -> T {
+    // SAFETY: it only sets the time that `now()` gives.
+    unsafe { pg_sys::SetCurrentStatementStartTimestamp() };
+    backend::in_transaction(|| snapshot::with_active(Take::Transaction, work))
 }
 
 pub fn max_worker_processes() -> usize {

@@ -2,10 +2,17 @@
 
 mod capture;
 mod chunks;
+mod column_rules;
+mod dependencies;
+mod feed;
+pub mod feed_table;
+mod log_capture;
+mod log_watch;
 mod plans;
 mod publications;
 mod schema_changes;
 mod session;
 
 pub use capture::Capture;
-pub use session::{RowChange, Session};
+pub use column_rules::RuleCheck;
+pub use session::Session;

@@ -1,29 +1,26 @@
-//! Which publications carry a table, and under which name. The rules are pgoutput's.
+//! The publications that the options name, and what they take of a table. The rules are pgoutput's.
 
 use std::rc::Rc;
 
 use wal2cdc_core::Result;
+use wal2cdc_core::capture::{Membership, Route};
 use wal2cdc_core::error::{Code, Error};
+use wal2cdc_core::model::Operations;
 use wal2cdc_core::model::{Generated, Table};
-use wal2cdc_core::options::{Operations, Settings};
-use wal2cdc_core::publication::{Published, RowFilter, Rule};
+use wal2cdc_core::model::{Published, RowFilter, Rule};
+use wal2cdc_core::options::Settings;
 
-use crate::pg::invalidation::Dependency;
-use crate::pg::publication::Publication;
-use crate::pg::relation::Relation;
-use crate::pg::row_filter::PreparedFilter;
+use crate::pg::catalog::invalidation::Dependency;
+use crate::pg::catalog::publication::{Publication, StoredExpression};
+use crate::pg::catalog::relation::Relation;
+use crate::pg::scan::row_filter::PreparedFilter;
 use crate::pg::server::Server;
 
-/// How a table's changes are sent.
-pub struct Route {
-    /// The place in the table's lineage of the one whose name the events carry.
-    pub level: usize,
-    /// Each with the level that it asks for. Empty where publications have no say.
-    publications: Vec<(usize, Publication)>,
-}
+#[derive(Default)]
+pub struct LoadedPublications(Vec<Publication>);
 
-/// `None` where they have no say.
-fn publications(
+/// Finds those that exist, and warns of the others. `None` where they have no say.
+fn find(
     settings: &Settings,
     server: &Server,
     dependencies: &mut Vec<Dependency>,
@@ -33,6 +30,7 @@ fn publications(
     for name in &wanted.names {
         match Publication::named(name, dependencies) {
             Some(publication) => found.push(publication),
+            None if wanted.is_implied => return None,
             None => {
                 let outcome =
                     if wanted.missing_takes_all { "all tables are captured" } else { "it is skipped" };
@@ -50,40 +48,37 @@ fn publications(
     Some(found)
 }
 
-impl Route {
-    /// `lineage` is the table and then the ones that it is a partition of. `None` if it has no events of its own.
-    pub fn find(
+impl LoadedPublications {
+    /// Reads them, and tells what each says of a table's lineage. `None` where they have no say.
+    pub fn read(
+        &mut self,
         lineage: &[u32],
-        is_partitioned: bool,
         settings: &Settings,
         server: &Server,
         dependencies: &mut Vec<Dependency>,
-    ) -> Option<Self> {
-        let Some(publications) = publications(settings, server, dependencies) else {
-            let level = if settings.via_partition_root { lineage.len() - 1 } else { 0 };
-            return (settings.via_partition_root || !is_partitioned)
-                .then_some(Self { level, publications: Vec::new() });
+    ) -> Option<Vec<Membership>> {
+        self.0 = find(settings, server, dependencies)?;
+        let membership = |publication: &Publication| {
+            dependencies.extend(lineage.iter().map(|&table| publication.entry(table)));
+            Membership {
+                via_root: publication.via_root,
+                topmost: lineage.iter().rposition(|&it| publication.has(it)),
+            }
         };
-        let with_level = |publication: Publication| {
-            let topmost = lineage.iter().rposition(|&table| publication.has(table))?;
-            let level = if publication.via_root { topmost } else { 0 };
-            (publication.via_root || !is_partitioned).then_some((level, publication))
-        };
-        let publications: Vec<_> = publications.into_iter().filter_map(with_level).collect();
-        Some(Self { level: publications.iter().map(|(level, _)| *level).max()?, publications })
+        Some(self.0.iter().map(membership).collect())
     }
 
-    /// `carrier` is the table at the route's level, and `table` describes `relation`.
+    /// What they take of `relation`, which `table` describes. `named` is the table at the route's level.
     pub fn published(
         &self,
+        route: &Route,
         relation: &Relation,
-        carrier: &Relation,
+        named: &Relation,
         table: &Table,
     ) -> Result<Option<Published>> {
-        let (deciding, lower): (Vec<_>, Vec<_>) =
-            self.publications.iter().partition(|(level, _)| *level == self.level);
-        let listings: Vec<_> =
-            deciding.iter().map(|(_, publication)| publication.listing(carrier.oid())).collect();
+        let asked = route.publications.iter().zip(&self.0).filter_map(|(level, it)| Some(((*level)?, it)));
+        let (deciding, lower): (Vec<_>, Vec<_>) = asked.partition(|(level, _)| *level == route.level);
+        let listings: Vec<_> = deciding.iter().map(|(_, publication)| publication.listing(named)).collect();
         let Some(first) = listings.first() else { return Ok(None) };
         let mut published = Published { rules: Vec::new(), columns: first.columns.clone() };
         let mut covered = Operations::default();
@@ -97,8 +92,8 @@ impl Route {
                     "Name only one of them in publication.name.",
                 ));
             }
-            let prepare = |filter: std::ffi::CString| {
-                Rc::new(PreparedFilter::new(&filter, carrier, relation)) as Rc<dyn RowFilter>
+            let prepare = |filter: StoredExpression| {
+                Rc::new(PreparedFilter::new(&filter, named, relation)) as Rc<dyn RowFilter>
             };
             published
                 .rules

@@ -1,21 +1,33 @@
 //! Finds the schema changes of the transactions being decoded, and hands them to the encoder.
 
+use std::collections::BTreeMap;
+
 use rustc_hash::FxHashMap;
 use wal2cdc_core::Result;
 use wal2cdc_core::encode::{Encoder, Io, Position};
-use wal2cdc_core::model::TableName;
+use wal2cdc_core::host::Host;
+use wal2cdc_core::model::Type;
 use wal2cdc_core::options::Settings;
-use wal2cdc_core::schema_change::{Catalog, Notice, Shape, Watch};
+use wal2cdc_core::schema_change::{
+    Catalog, CatalogReader, ColumnDefinition, Listing, Notice, PublicationDefinition, TableDefinition,
+    TypeDefinition, Watch,
+};
 
-use super::publications::Route;
+use crate::pg::catalog::historic::{self, CatalogView, PresentTypes, Replayed};
 use crate::pg::server::Server;
-use crate::pg::shapes::{self, Past, Replayed};
 
 /// By transaction, since streamed ones take turns.
 #[derive(Default)]
 pub struct SchemaChanges {
-    watches: FxHashMap<u32, Watch>,
+    watches: FxHashMap<u32, WatchedTransaction>,
     current: u32,
+}
+
+#[derive(Default)]
+struct WatchedTransaction {
+    watch: Watch,
+    /// How many invalidations the transaction had after its last block but one, and after its last.
+    invalidations: [usize; 2],
 }
 
 impl SchemaChanges {
@@ -30,10 +42,10 @@ impl SchemaChanges {
     }
 
     pub fn before_row(&mut self, table: u32, settings: &Settings, server: &Server) -> Result<Vec<Notice>> {
-        match shapes::current_command() {
+        match historic::current_command() {
             0 => Ok(Vec::new()),
-            now => self.watches.entry(self.current).or_default().before_row(
-                &Captured(settings, server),
+            now => self.watches.entry(self.current).or_default().watch.before_row(
+                CatalogReader { catalog: &HistoricCatalog(server), settings, host: server },
                 table,
                 now,
             ),
@@ -47,16 +59,21 @@ impl SchemaChanges {
         settings: &Settings,
         server: &Server,
     ) -> Result<Vec<Notice>> {
-        let (catalog, now) = (Captured(settings, server), shapes::current_command());
+        let now = historic::current_command();
         if now == 0 {
             return Ok(Vec::new());
         }
-        let (watch, tables) = (self.watches.entry(self.current).or_default(), replayed.touched_relations());
-        if replayed.in_progress() {
-            watch.pause(&catalog, &tables, now)
-        } else {
-            watch.catch_up(&catalog, &tables, now)
+        let reader = CatalogReader { catalog: &HistoricCatalog(server), settings, host: server };
+        let publications = settings.publications.as_ref().map_or(&[][..], |wanted| &wanted.names);
+        let WatchedTransaction { watch, invalidations } = self.watches.entry(self.current).or_default();
+        if !replayed.in_progress() {
+            return watch.catch_up(reader, &replayed.touched_relations(0, publications), now);
         }
+        // The last block's tables are looked at again, since it may have ended in the middle of a command.
+        let notices =
+            watch.pause(reader, &replayed.touched_relations(invalidations[0], publications), now)?;
+        *invalidations = [invalidations[1], replayed.invalidations()];
+        Ok(notices)
     }
 }
 
@@ -67,36 +84,61 @@ pub fn send(
     encoder: &mut Encoder,
     io: &mut Io,
 ) -> Result<()> {
-    notices.iter().try_for_each(|notice| {
-        encoder.schema_change(notice, |column| shapes::type_name(column, server), at, io)
-    })
+    notices.iter().try_for_each(|notice| encoder.schema_change(notice, &PresentTypes(server), at, io))
 }
 
-/// The catalog through the options. It follows `Capture::decide`, which can only look at the present.
-struct Captured<'a>(&'a Settings, &'a Server);
+/// The catalog under the snapshot of the transaction being decoded.
+pub(super) struct HistoricCatalog<'a>(pub &'a Server);
 
-impl Catalog for Captured<'_> {
-    fn shape(&self, table: u32, command: u32) -> Option<Shape> {
-        Past::before(command).shape(table)
+impl HistoricCatalog<'_> {
+    fn before(&self, command: u32) -> CatalogView<'static> {
+        self.0.allow_cancel();
+        CatalogView::before(command)
+    }
+}
+
+impl Catalog for HistoricCatalog<'_> {
+    fn namesake(&self, table: u32) -> Option<u32> {
+        historic::former_namesake(table)
     }
 
-    fn namesakes(&self, table: u32) -> Vec<u32> {
-        shapes::former_namesakes(table)
+    fn definition(&self, table: u32, command: u32) -> Option<TableDefinition> {
+        self.before(command).definition(table)
     }
 
-    fn carrier(&self, lineage: &[Shape]) -> Result<Option<usize>> {
-        let settings = self.0;
-        if let Some(logged) = &settings.logged_tables {
-            return Ok(lineage.iter().position(|shape| logged.contains_key(&shape.oid)));
-        }
-        let oids: Vec<_> = lineage.iter().map(|shape| shape.oid).collect();
-        let route = Route::find(&oids, lineage[0].partitioned, settings, self.1, &mut Vec::new());
-        let Some(Route { level, .. }) = route else { return Ok(None) };
-        let (carrier, partition) = (&lineage[level], (level > 0).then(|| &lineage[0].name));
-        Ok((!carrier.name.is_internal() && settings.captures(&carrier.name, partition)?).then_some(level))
+    fn storage(&self, table: u32, command: u32) -> Option<(u32, bool)> {
+        self.before(command).storage(table)
     }
 
-    fn sends_column(&self, table: &TableName, column: &str, generated: bool) -> Result<bool> {
-        Ok((self.0.generated_columns || !generated) && self.0.columns.allows(&format!("{table}.{column}"))?)
+    fn type_definition(&self, oid: u32, command: u32) -> Option<TypeDefinition> {
+        self.before(command).type_definition(oid)
+    }
+
+    fn present_type(&self, column: &ColumnDefinition) -> Option<Type> {
+        historic::present_type(column)
+    }
+
+    fn publication(&self, name: &str, command: u32) -> Option<PublicationDefinition> {
+        self.before(command).publication(name)
+    }
+
+    fn listing(&self, publication: u32, table: &TableDefinition, command: u32) -> Option<Listing> {
+        self.before(command).listing(publication, table)
+    }
+
+    fn missing_values(&self, table: u32, command: u32) -> BTreeMap<i16, Vec<u8>> {
+        self.before(command).missing_values(table)
+    }
+
+    fn default_expressions(&self, table: u32, command: u32) -> BTreeMap<i16, String> {
+        self.before(command).default_expressions(table, self.0)
+    }
+
+    fn partition_key(&self, table: u32, command: u32) -> Vec<i16> {
+        self.before(command).partition_key(table)
+    }
+
+    fn bound(&self, partition: u32, command: u32) -> Option<String> {
+        self.before(command).bound(partition, self.0)
     }
 }

@@ -4,26 +4,56 @@ use std::fmt;
 
 pub type Result<T> = std::result::Result<T, Error>;
 
+/// The SQLSTATE of a lock that could not be had in time.
+pub(crate) const LOCK_NOT_AVAILABLE: &str = "55P03";
+
+/// A failure, with words for the operator.
 #[derive(Clone, Debug)]
 pub struct Error {
     pub message: String,
+    /// What to do about it.
     pub hint: Option<String>,
     /// Set when PostgreSQL raised the error.
     pub sqlstate: Option<String>,
+    /// Whether trying again can help.
     pub transient: bool,
+    /// Set when a sink will never take a record.
+    pub refused: Option<Refused>,
+}
+
+/// Which record a sink will never take, and what has become of the others.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Refused {
+    /// The one at this index of the call. The sink has taken those before it and none after it, and can go on.
+    Record(usize),
+    /// The one at this index of the call, which has cost the sink all records since the stored position. They are
+    /// sent again, without this one.
+    RolledBack(usize),
+    /// One since the stored position. They are sent again with a flush after each, until it is found.
+    Unknown,
 }
 
 impl Error {
-    /// Needs a person: the relay stops.
+    /// Makes an error that needs a person: the relay stops.
     pub fn fatal(message: impl Into<String>) -> Self {
-        Self { message: message.into(), hint: None, sqlstate: None, transient: false }
+        Self { message: message.into(), hint: None, sqlstate: None, transient: false, refused: None }
     }
 
-    /// May pass by itself: the relay reconnects and resumes from the stored position.
+    /// Makes an error that may pass by itself: the relay reconnects and resumes from the stored position.
     pub fn transient(message: impl Into<String>) -> Self {
         Self { transient: true, ..Self::fatal(message) }
     }
 
+    /// Makes this a sink's lasting refusal of a record, with the message as the reason.
+    ///
+    /// The record becomes a dead letter if the settings give a place for those. Otherwise the relay commits the records
+    /// before it and stops, and prints the command that skips it.
+    pub fn refusing(self, which: Refused) -> Self {
+        Self { transient: false, refused: Some(which), ..self }
+    }
+
+    /// Adds advice, in whole sentences.
     pub fn hint(self, hint: impl Into<String>) -> Self {
         Self { hint: Some(hint.into()), ..self }
     }

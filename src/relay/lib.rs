@@ -1,18 +1,29 @@
-//! wal2cdc-relay moves the plugin's records from a slot to a sink. The plugin does all the shaping.
+//! Moves wal2cdc's change events from a replication slot to a sink.
 //!
-//! Data flows one way: `postgres` → `courier` → `sink`. A position flows back to the server only once the sink
-//! has committed a `checkpoint` for it.
+//! To embed it, read a [`Config`], make a [`Destination`] of a [`Sink`] and a [`PositionStore`], and run a
+//! [`Pipeline`]. `examples/embedded.rs` is a whole program.
+//!
+//! Records flow one way: `source` → `pipeline` → `sink`. The slot is confirmed only up to a position that the
+//! destination has committed. The library handles no signal, never ends the process, and logs through `tracing`.
 
-mod checkpoint;
 pub mod commands;
 pub mod config;
-mod continuity;
-mod courier;
-pub mod error;
+pub mod convert;
+mod error;
 mod lsn;
 mod metrics;
+mod pipeline;
 mod postgres;
-mod progress;
-mod record;
-mod signals;
+pub mod record;
+mod settings;
 pub mod sink;
+mod source;
+mod stop;
+
+pub use config::Config;
+pub use error::{Error, Result};
+pub use lsn::Lsn;
+pub use pipeline::Pipeline;
+pub use record::Record;
+pub use sink::{Destination, PositionFile, PositionStore, Sink};
+pub use stop::StopHandle;

@@ -5,17 +5,25 @@ import os
 import re
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 
 from bench import orders
+from bench.server import (
+    SETTINGS,
+    THIS,
+    Cost,
+    add_earlier_commit,
+    cost_of_work,
+    installations,
+    report_costs,
+    server_cpu_seconds,
+)
 from bench.workloads import in_batches
-from harness import Cluster, Database, Installation, cpu_seconds, wait_until
-from history.logs import PRELOAD, WORKER, refresh
-
-SETTINGS = {"shared_buffers": "512MB", "max_wal_size": "8GB", "synchronous_commit": "off"}
+from harness import Cluster, Database, Installation, wait_until
+from history.logs import PRELOAD, WORKER, count, refresh
 
 # The same columns, indexes and contents as the log.
 AUDIT_TRIGGER = """
@@ -47,33 +55,24 @@ class Run:
     cpu_microseconds: float
 
 
-def server_cpu_seconds(cluster: Cluster) -> float:
-    """Of the postmaster, its children, and the children that have ended."""
-    assert cluster.process
-    postmaster = cluster.process.pid
-    ticks = 0
-    for path in Path("/proc").glob("[0-9]*/stat"):
-        try:
-            fields = path.read_text().rsplit(")", 1)[1].split()
-        except OSError:
-            continue
-        if postmaster in (int(path.parent.name), int(fields[1])):
-            ticks += sum(map(int, fields[11:15]))
-    return ticks / os.sysconf("SC_CLK_TCK")
-
-
 @contextmanager
-def new_clients_on_one_core(cluster: Cluster) -> Iterator[None]:
-    """And their backends. Waking an idle core for each statement would cost more than what is compared."""
-    assert cluster.process
-    cores, parents = os.sched_getaffinity(0), (0, cluster.process.pid)
-    for pid in parents:
-        os.sched_setaffinity(pid, {min(cores)})
-    try:
-        yield
-    finally:
-        for pid in parents:
-            os.sched_setaffinity(pid, cores)
+def pgbench_on_one_core(db: Database) -> Iterator[None]:
+    """And its backend. Waking an idle core for each statement would cost more than what is compared."""
+    cores = os.sched_getaffinity(0)
+    at_work = "SELECT pid FROM pg_stat_activity WHERE application_name = 'pgbench' AND query LIKE 'UPDATE%%'"
+
+    # The postmaster stays free, since the log's decoders would inherit its core.
+    def pin_backend() -> None:
+        os.sched_setaffinity(wait_until(lambda: db.column(at_work))[0], {min(cores)})
+
+    with ThreadPoolExecutor() as pool:
+        pinning = pool.submit(pin_backend)
+        os.sched_setaffinity(0, {min(cores)})
+        try:
+            yield
+        finally:
+            os.sched_setaffinity(0, cores)
+        pinning.result()
 
 
 def run_pgbench(cluster: Cluster, contender: str, transactions: int) -> Run:
@@ -85,7 +84,7 @@ def run_pgbench(cluster: Cluster, contender: str, transactions: int) -> Run:
     if contender == "change log":
         wait_until(lambda: db.value("SELECT count(*) FROM pg_stat_activity WHERE backend_type = %s", WORKER))
     cpu = server_cpu_seconds(cluster)
-    with new_clients_on_one_core(cluster):
+    with pgbench_on_one_core(db):
         report = db.run("pgbench", "-n", "-M", "prepared", "-t", transactions).stdout
     # Polled slowly, since counting costs CPU too.
     while history and db.value(f"SELECT count(*) FROM {history}") < transactions:
@@ -128,18 +127,9 @@ def log_orders(db: Database, changes: int) -> str:
     return "orders"
 
 
-def time_refresh(db: Database, log: str) -> tuple[float, float]:
-    """Rows a second, and the backend's CPU in microseconds a row."""
-    clock, cpu = time.perf_counter(), cpu_seconds(db.pid)
-    refresh(db)
-    clock, cpu = time.perf_counter() - clock, cpu_seconds(db.pid) - cpu
-    rows = db.value(f"SELECT count(*) FROM {log}")
-    return rows / clock, cpu / rows * 1e6
-
-
 def report_expiry(db: Database, rows: int) -> None:
     refresh(db)
-    print(f"expiry in a log of {rows} rows")
+    print(f"expiry in a log of {rows} rows: the time of a refresh that has nothing else to do")
     for expiring in (0, rows // 100, rows // 10):
         oldest = "SELECT ctid FROM orders_cdc_log ORDER BY committed_at LIMIT %s"
         db.sql(
@@ -147,24 +137,32 @@ def report_expiry(db: Database, rows: int) -> None:
             expiring,
         )
         db.sql("VACUUM orders_cdc_log")
+        # The slot moves past that WAL while nothing expires.
+        db.sql("SELECT wal2cdc.enable_log('orders', ttl => NULL)")
+        for _ in range(3):
+            db.sql("CHECKPOINT")
+            refresh(db)
+        db.sql("SELECT wal2cdc.enable_log('orders', ttl => '24 hours')")
         clock = time.perf_counter()
-        db.sql("SELECT wal2cdc._tend_logs(thorough => true)")
+        refresh(db)
         print(f"  {expiring:8} rows expire {(time.perf_counter() - clock) * 1000:8.1f} ms")
 
 
-def catch_up(installation: Installation, changes: int, rounds: int) -> None:
+def catch_up(versions: Mapping[str, Installation], changes: int, rounds: int) -> None:
     print(f"catching up on {changes} changes with CALL wal2cdc.refresh_logs(), default images, median of {rounds}")
     for write in (log_accounts, log_orders):
-        with Cluster(installation, SETTINGS) as cluster:
-            samples = []
-            for _ in range(rounds):
-                with cluster.create_database() as db:
-                    table = write(db, changes)
-                    log = f"{table}_cdc_log"
-                    samples.append(time_refresh(db, log))
-                    db.sql(f"SELECT wal2cdc.disable_log('{table}'); DROP TABLE IF EXISTS {log}")
-            rate, cpu = map(statistics.median, zip(*samples, strict=True))
-            print(f"  {log:26} {rate:8.0f} rows/s {cpu:6.1f} µs of CPU a row")
+        costs: dict[str, list[Cost]] = {name: [] for name in versions}
+        for _ in range(rounds):
+            for name, installation in versions.items():
+                with Cluster(installation, SETTINGS) as cluster, cluster.create_database() as db:
+                    log = f"{write(db, changes)}_cdc_log"
+                    db.sql("CHECKPOINT")
+                    with cost_of_work(cluster) as cost:
+                        refresh(db)
+                    costs[name].append(cost)
+                    rows = count(db, log)
+        print(f"  {log}")
+        report_costs(rows, "rows", costs)
 
 
 def expire(installation: Installation, changes: int) -> None:
@@ -177,11 +175,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scale", type=float, default=1, help="multiplies the number of transactions and rows")
     parser.add_argument("--rounds", type=int, default=5)
+    add_earlier_commit(parser)
     arguments = parser.parse_args()
-    with Installation() as installation:
-        compare_with_trigger(installation, int(30_000 * arguments.scale), arguments.rounds)
-        catch_up(installation, int(300_000 * arguments.scale), arguments.rounds)
-        expire(installation, int(300_000 * arguments.scale))
+    with installations(arguments.earlier) as versions:
+        compare_with_trigger(versions[THIS], int(30_000 * arguments.scale), arguments.rounds)
+        catch_up(versions, int(300_000 * arguments.scale), arguments.rounds)
+        expire(versions[THIS], int(300_000 * arguments.scale))
 
 
 if __name__ == "__main__":

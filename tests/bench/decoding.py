@@ -7,6 +7,7 @@ import argparse
 import json
 import os
 import random
+import shutil
 import statistics
 import subprocess
 import time
@@ -17,8 +18,10 @@ from typing import NamedTuple
 
 from psycopg2.extensions import make_dsn
 
+from bench.server import add_earlier_commit
 from bench.workloads import OPTIONS, SCALING, WORKLOADS
 from harness import Cluster, Database, Installation, cpu_seconds
+from install import earlier
 
 SETTINGS = {"shared_buffers": "512MB", "max_wal_size": "20GB", "work_mem": "4GB", "logical_decoding_work_mem": "1GB"}
 BATCHED = {"batch.bytes": "65536"}
@@ -41,7 +44,9 @@ CONTENDERS = {
     "decoderbufs": Contender("decoderbufs", {}),
 }
 FOR_SCALING = ("wal2cdc", "floor")
-BASELINES = ("wal2json", "pgoutput")
+BASELINES = ("wal2json", "pgoutput", "earlier")
+# The library of the commit that --from names, installed as a plugin of its own.
+EARLIER = "wal2cdc_earlier"
 
 
 class Sample(NamedTuple):
@@ -134,6 +139,14 @@ def contenders_for(workload: str, wanted: list[str] | None) -> dict[str, Contend
     }
 
 
+def install_earlier(installation: Installation, revision: str) -> dict[str, str]:
+    """Returns the settings that let the server load it."""
+    library = earlier.build(revision, optimised=True) / f"target/pg{installation.major}/wal2cdc.so"
+    shutil.copy(library, installation.pkglibdir / f"{EARLIER}.so")
+    plugins = {EARLIER, *(contender.plugin for contender in CONTENDERS.values())}
+    return {"output_plugin_libraries": ", ".join(plugins)} if installation.limits_plugins else {}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workload", choices=WORKLOADS, nargs="+", help="default: all")
@@ -142,12 +155,16 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the row counts")
     parser.add_argument("--json", type=Path, help="writes the figures here, for chart.py")
+    add_earlier_commit(parser)
     arguments = parser.parse_args()
     results = {}
     with Installation() as installation:
+        settings = SETTINGS | (install_earlier(installation, arguments.earlier) if arguments.earlier else {})
         for workload in arguments.workload or WORKLOADS:
             contenders = contenders_for(workload, arguments.contender)
-            with Cluster(installation, SETTINGS) as cluster, cluster.create_database(extension=False) as db:
+            if arguments.earlier:
+                contenders["earlier"] = Contender(EARLIER, OPTIONS.get(workload, {}))
+            with Cluster(installation, settings) as cluster, cluster.create_database(extension=False) as db:
                 wal = Wal(db, workload, arguments.scale, {contender.plugin for contender in contenders.values()})
                 for via in arguments.via or MEASURES:
                     samples: dict[str, list[Sample]] = {name: [] for name in contenders}

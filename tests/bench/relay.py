@@ -16,14 +16,19 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bench import orders
+from bench.into_kafka import connector_document, wait_for_records
+from bench.server import add_earlier_commit
 from harness import Cluster, Database, Installation, cpu_seconds, memory_mb, wait_until
+from install import earlier
 from interop.relay import connect
 from interop.relay.broker import Broker
-from interop.relay.process import Relay
+from interop.relay.process import BINARY, Relay
 
-PLUGINS = {"relay": "wal2cdc", "Debezium": "pgoutput"}
+ON_PGOUTPUT = "relay, pgoutput"
+PLUGINS = {"relay": "wal2cdc", ON_PGOUTPUT: "pgoutput", "Debezium": "pgoutput"}
+GOALS = {"relay": 4, ON_PGOUTPUT: 5}
+LARGE_TRANSACTION_ROWS = 10_000_000
 LATENCY_RATE = 1000
-PATIENCE_SECONDS = 600
 
 
 class Sample(NamedTuple):
@@ -35,33 +40,18 @@ class Sample(NamedTuple):
 class Bench:
     def __init__(self, db: Database, broker: Broker, folder: Path, scale: float) -> None:
         self.db, self.broker, self.folder = db, broker, folder
+        self.relays = {"relay": BINARY, ON_PGOUTPUT: BINARY}
         self.runs = itertools.count(1)
         db.sql(orders.TABLE)
         db.sql("CREATE PUBLICATION dbz_publication FOR ALL TABLES")
-        for plugin in PLUGINS.values():
+        for plugin in set(PLUGINS.values()):
             db.create_slot(plugin, plugin=plugin)
         self.events = orders.write_changes(db, scale)
 
     def document(self, name: str, schemas: bool) -> dict[str, object]:
-        settings: dict[str, object] = {
-            "connector.class": "io.debezium.connector.postgresql.PostgresConnector",
-            "plugin.name": "pgoutput",
-            "database.hostname": "127.0.0.1",
-            "database.port": self.db.cluster.port,
-            "database.user": "postgres",
-            "database.dbname": self.db.name,
-            "slot.name": name,
-            "topic.prefix": name,
-            "snapshot.mode": "no_data",
-            # One record for each event.
-            "tombstones.on.delete": "false",
-            "topic.creation.default.partitions": 1,
-            "topic.creation.default.replication.factor": 1,
-        }
-        for part in ("key", "value"):
-            settings[f"{part}.converter"] = "org.apache.kafka.connect.json.JsonConverter"
-            settings[f"{part}.converter.schemas.enable"] = str(schemas).lower()
-        return settings
+        # One record for each event.
+        own: dict[str, object] = {"snapshot.mode": "no_data", "tombstones.on.delete": "false"}
+        return connector_document(self.db, name, schemas=schemas) | own
 
     def relay(self, name: str, settings: dict[str, object]) -> Relay:
         return Relay(self.db, self.folder / name, settings | {"sink.kafka.bootstrap.servers": self.broker.address})
@@ -70,10 +60,12 @@ class Bench:
     def draining(self, contender: str, schemas: bool) -> Iterator[tuple[int, str]]:
         """Starts a contender on a copy of its slot. Gives its process and topic."""
         name = f"run{next(self.runs)}"
-        self.db.sql("SELECT pg_copy_logical_replication_slot(%s, %s)", PLUGINS[contender], name)
+        self.db.sql("SELECT pg_copy_logical_replication_slot(%s, %s)", PLUGINS.get(contender, "wal2cdc"), name)
         document, topic = self.document(name, schemas), f"{name}.public.orders"
-        if contender == "relay":
-            with self.relay(name, document).start() as relay:
+        if contender in self.relays:
+            relay = self.relay(name, document)
+            relay.binary = self.relays[contender]
+            with relay.start():
                 assert relay.process
                 yield relay.process.pid, topic
         else:
@@ -83,18 +75,10 @@ class Bench:
 
     def throughput(self, contender: str, schemas: bool) -> Sample:
         with self.draining(contender, schemas) as (pid, topic), self.broker.consumer(topic) as (consumer, partitions):
-
-            def wait_for(records: int) -> int:
-                deadline = time.monotonic() + PATIENCE_SECONDS
-                while (count := sum(consumer.end_offsets(partitions).values())) < records:
-                    assert time.monotonic() < deadline, f"{contender} stopped at {count} records"
-                    time.sleep(0.03)
-                return count
-
-            first = wait_for(self.events // 3)
+            first = wait_for_records(consumer, partitions, self.events // 3)
             started, cpu_before = time.monotonic(), cpu_seconds(pid)
             assert first < self.events, "too few events to time: raise --scale"
-            wait_for(self.events)
+            wait_for_records(consumer, partitions, self.events)
             seconds, cpu, events = time.monotonic() - started, cpu_seconds(pid) - cpu_before, self.events - first
             return Sample(events / seconds, cpu / events * 1e6, memory_mb(pid))
 
@@ -112,6 +96,20 @@ class Bench:
         records = self.broker.read("latency.public.ticks")[warm_up:]
         return [record.timestamp + 0.5 - json.loads(record.value)["source"]["ts_us"] / 1000 for record in records]
 
+    def memory_in_one_transaction(self, rows: int) -> tuple[float, float]:
+        """The peak of the relay on pgoutput after a tenth of the rows, and after all."""
+        self.db.sql("CREATE TABLE large (id int PRIMARY KEY, note text)")
+        with self.relay("large", self.document("large", False) | {"decoding.plugin": "pgoutput"}).start() as relay:
+            relay.connected()
+            assert relay.process
+            self.db.sql("INSERT INTO large SELECT g, md5(g::text) FROM generate_series(1, %s) g", rows)
+            with self.broker.consumer("large.public.large") as (consumer, partitions):
+                peaks = []
+                for records in (rows // 10, rows):
+                    wait_for_records(consumer, partitions, records)
+                    peaks.append(memory_mb(relay.process.pid))
+        return peaks[0], peaks[1]
+
     def memory_without_broker(self, schemas: bool) -> float:
         """Leaves the broker dead."""
         with self.draining("relay", schemas) as (pid, topic):
@@ -122,21 +120,27 @@ class Bench:
 
 
 def compare(bench: Bench, schemas: bool, rounds: int) -> None:
-    samples = [{name: bench.throughput(name, schemas) for name in PLUGINS} for _ in range(rounds)]
+    contenders = [*bench.relays, "Debezium"]
+    samples = [{name: bench.throughput(name, schemas) for name in contenders} for _ in range(rounds)]
     print(f"\norders into Kafka, schemas.enable={str(schemas).lower()}: {bench.events} events, median of {rounds}")
-    print(f"{'':10}{'events/s':>10}{'CPU us/event':>14}{'peak MB':>9}")
-    for name in PLUGINS:
+    print(f"{'':16}{'events/s':>10}{'CPU us/event':>14}{'peak MB':>9}")
+    for name in contenders:
         rate, cpu, memory = map(statistics.median, zip(*(both[name] for both in samples), strict=True))
-        print(f"{name:10}{rate:10.0f}{cpu:14.1f}{memory:9.0f}")
-    ratio = statistics.median(both["relay"].events_per_second / both["Debezium"].events_per_second for both in samples)
-    print(f"the relay's rate is {ratio:.1f} times Debezium's (goal: 4)", flush=True)
+        print(f"{name:16}{rate:10.0f}{cpu:14.1f}{memory:9.0f}")
+    for name, goal in GOALS.items():
+        ratio = statistics.median(each[name].events_per_second / each["Debezium"].events_per_second for each in samples)
+        print(f"{name}: {ratio:.1f} times Debezium's rate (goal: {goal})", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--scale", type=float, default=1.0, help="multiplies the 300,000 changes")
+    parser.add_argument(
+        "--scale", type=float, default=1.0, help="multiplies the 300,000 changes and the large transaction"
+    )
     parser.add_argument("--rounds", type=int, default=3)
+    add_earlier_commit(parser)
     arguments = parser.parse_args()
+    checkout = arguments.earlier and earlier.build(arguments.earlier, "relay", optimised=True)
     with (
         Installation() as installation,
         Cluster(installation, {"shared_buffers": "256MB"}) as cluster,
@@ -145,6 +149,8 @@ def main() -> None:
         tempfile.TemporaryDirectory() as folder,
     ):
         bench = Bench(db, broker, Path(folder), arguments.scale)
+        if checkout:
+            bench.relays["earlier"] = checkout / "target/release" / BINARY.name
         # Warms the broker's JVM for both.
         bench.throughput("relay", False)
         for schemas in (False, True):
@@ -152,6 +158,10 @@ def main() -> None:
         latencies = bench.latencies_ms(seconds=max(3, round(15 * arguments.scale)))
         median, high = statistics.median(latencies), statistics.quantiles(latencies, n=100)[-1]
         print(f"\ncommit to broker at {LATENCY_RATE}/s: median {median:.1f} ms (goal: 10), p99 {high:.1f} ms")
+        rows = round(LARGE_TRANSACTION_ROWS * arguments.scale)
+        early, late = bench.memory_in_one_transaction(rows)
+        print(f"{ON_PGOUTPUT}: peak memory in one transaction of {rows} rows: {late:.0f} MB (goal: 64)", end="")
+        print(f", and {early:.0f} MB after a tenth of them")
         print(f"relay's peak memory while the broker is down: {bench.memory_without_broker(True):.0f} MB (goal: 64)")
 
 

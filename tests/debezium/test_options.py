@@ -57,6 +57,11 @@ def test_option_that_would_shape_events_is_refused(slot, name, value):
         slot.peek({name: value})
 
 
+def test_a_post_processor_is_left_to_the_relay(slot):
+    with pytest.raises(psycopg2.errors.FeatureNotSupported, match="wal2cdc-relay runs the reselect"):
+        slot.peek({"post.processors": "a", "a.type": "io.debezium.processors.reselect.ReselectColumnsPostProcessor"})
+
+
 def test_connect_document_as_people_write_it(db, slot):
     db.sql("CREATE TABLE t (id int PRIMARY KEY, fee numeric(4,1)); INSERT INTO t VALUES (1, 2.5)")
     config = {

@@ -280,3 +280,20 @@ def test_schema_changes_of_other_tables_are_not_sent(db):
     db.sql("ALTER TABLE a ADD x int; ALTER TABLE b ADD x int")
     events = slot.peek({"publication.name": "p", "include.schema.changes": True})
     assert [event["source"]["table"] for event in events] == ["a"]
+
+
+@pytest.mark.majors(15)
+@pytest.mark.parametrize("mode", ["all_tables", "disabled"])
+def test_a_connect_document_for_pgoutput_means_the_default_publication_while_it_exists(db, slot, mode):
+    db.sql(f"{TABLES} INSERT INTO b VALUES (1)")
+    db.sql("CREATE PUBLICATION dbz_publication FOR TABLE a (id, n)")
+    db.sql("INSERT INTO a VALUES (2, 2, 'x'); INSERT INTO b VALUES (2)")
+
+    def sent(**changes):
+        document = {"connector.class": "PostgresConnector", "plugin.name": "pgoutput", "schemas.enable": False}
+        events = slot.peek(document | {"publication.autocreate.mode": mode} | changes)
+        return [(event["source"]["table"], "note" in event["after"]) for event in events]
+
+    assert sent() == [("b", False), ("a", False)]
+    assert db.notices == []
+    assert sent(**{"plugin.name": "decoderbufs"}) == [("b", False), ("a", True), ("b", False)]

@@ -193,6 +193,15 @@ def test_readable_json_casts_back(shared, column):
     assert mismatches(shared, column, [as_literal(value) for value in streamed(shared, column, make)]) == []
 
 
+@pytest.mark.parametrize("column", TYPES)
+def test_populate_gives_the_rows_back(shared, column):
+    shared.database.sql("CREATE EXTENSION IF NOT EXISTS wal2cdc")
+    streamed(shared, column, TYPES[column][0])
+    compared = """SELECT count(*), count(*) FILTER (WHERE t::text = back::text)
+                  FROM wal2cdc.snapshot(), wal2cdc.populate(NULL::t, data -> 'after') back JOIN t USING (id)"""
+    assert shared.database.sql(compared) == [(ROWS, ROWS)]
+
+
 def test_jsonb_as_a_string_is_the_servers_text(shared):
     assert streamed(shared, "jsonb", document) == shared.database.column("SELECT v::text FROM t ORDER BY id")
 

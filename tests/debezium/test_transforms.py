@@ -52,6 +52,30 @@ def test_outbox_gives_the_relay_a_partition_and_a_timestamp(db, slot):
         slot.peek(options | {"outbox.table.field.event.timestamp": "aggregateid"})
 
 
+def test_a_record_can_name_its_table_and_operation_whatever_its_value(db, slot):
+    db.sql(f"""{OUTBOX} CREATE TABLE "a""é" (id int PRIMARY KEY); INSERT INTO "a""é" VALUES (1); DELETE FROM "a""é" """)
+    db.sql("INSERT INTO outbox VALUES (1, 'a', 'k', '{}')")
+    records = slot.peek(RECORDS | {"outbox.table": "public.outbox", "record.source": True})
+    assert records[0]["source"]["ts_ms"] == records[0]["value"]["source"]["ts_ms"]
+    assert [record["source"] | {"ts_ms": 0} for record in records] == [
+        {"schema": "public", "table": table, "op": op, "ts_ms": 0, "has_schema": False}
+        for table, op in [('a"é', "c"), ('a"é', "d"), ('a"é', None), ("outbox", "c")]
+    ]
+
+
+def test_a_transactions_first_record_can_name_it(db, slot):
+    db.sql("CREATE TABLE t (id int PRIMARY KEY)")
+    xids = [
+        db.value(f"{change}; SELECT txid_current()") for change in ("INSERT INTO t VALUES (1), (2)", "DELETE FROM t")
+    ]
+    records = slot.peek(RECORDS | {"record.position": True, "record.transaction": True})
+    positions = [record["position"] for record in records]
+    assert [position.get("xid") for position in positions] == [xids[0], None, xids[1], None, None, None]
+    assert ["ts_us" in position for position in positions] == [position["index"] == 1 for position in positions]
+    assert positions[0]["ts_us"] // 1000 == records[0]["value"]["source"]["ts_ms"]
+    assert "xid" not in slot.peek(RECORDS | {"record.position": True})[0]["position"]
+
+
 def test_outbox_with_string_converters_has_no_schemas(db, slot):
     db.sql(f"""{OUTBOX} INSERT INTO outbox VALUES (1, 'a', 'k', '{{"n": 1}}')""")
     config = {

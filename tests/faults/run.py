@@ -1,23 +1,25 @@
-"""One run of the fault test: writers, backfills and consumers at work while things are broken around them."""
+"""One run of the fault test: writers, readers, backfills and bystanders at work while things break around them."""
 
-import contextlib
 import random
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 
 import psycopg2
 import psycopg2.extras
 from psycopg2 import errorcodes
 
-from faults import workload
+from faults import sql_readers, workload
+from faults.bystanders import OWNER, SUBSCRIPTION, Dump, Migration, Subscriber
 from faults.consumer import END, Consumer
+from faults.interruptions import CONTENDED, surviving
 from faults.validators import Validator
 from harness import Cluster, Database, Session, Slot, wait_until
 
 SERVER_SETTINGS = {
+    "shared_preload_libraries": "wal2cdc",
     "logical_decoding_work_mem": "64kB",
     "deadlock_timeout": "20ms",
     "lock_timeout": "500ms",
@@ -30,27 +32,11 @@ SERVER_SETTINGS = {
 }
 WRITERS = 3
 
-# What a fault looks like to a client. Any other error is a finding.
-_INTERRUPTED = {errorcodes.QUERY_CANCELED, errorcodes.ADMIN_SHUTDOWN, errorcodes.CRASH_SHUTDOWN}
-_CONTENDED = {errorcodes.DEADLOCK_DETECTED, errorcodes.LOCK_NOT_AVAILABLE, errorcodes.SERIALIZATION_FAILURE}
-
-
-@contextlib.contextmanager
-def _surviving(session: Session, *also: str) -> Iterator[None]:
-    try:
-        yield
-    except (psycopg2.Error, OSError) as error:
-        code = getattr(error, "pgcode", None)
-        if code and code not in {*_INTERRUPTED, *_CONTENDED, *also}:
-            raise
-        session.close()
-        time.sleep(0.02)
-
 
 class Run:
     """The seed fixes each thread's choices, but not how the threads interleave. `pause` slows the writers."""
 
-    def __init__(self, cluster: Cluster, seed: int, pause: float) -> None:
+    def __init__(self, cluster: Cluster, subscriber: Cluster, seed: int, pause: float) -> None:
         self.cluster = cluster
         self.seed = seed
         self.pause = pause
@@ -59,7 +45,15 @@ class Run:
         self.stop_reading = threading.Event()
 
         self.db = db = cluster.create_database()
-        db.sql(workload.SCHEMA)
+        db.sql(f"CREATE ROLE {OWNER} LOGIN; ALTER DATABASE {db.name} OWNER TO {OWNER}")
+        db.sql(f"ALTER ROLE {OWNER} SET deadlock_timeout = '1s'")
+        db.sql(f"SET LOCAL ROLE {OWNER}; {workload.SCHEMA}; {workload.MIGRATED_SCHEMA}; {sql_readers.SCHEMA}")
+        self.logs = sql_readers.Logs(self._session(), f"{seed} logs")
+        self.pull_job = sql_readers.PullJob(self._session(), f"{seed} pull")
+        self.migration = Migration(self._session(), f"{seed} migration")
+        self.dump = Dump(db)
+        self.subscriber = Subscriber(subscriber, db)
+
         db.sql("SELECT wal2cdc.create_feed('plain', %s)", psycopg2.extras.Json(workload.OPTIONS))
         db.create_slot("eager", two_phase=True)
         initial = workload.dump(db)
@@ -81,7 +75,7 @@ class Run:
         source, session = workload.Workload(f"{self.seed} writer {number}"), self._session()
         gid = f"writer {number}"
         while not self.stop_writing.wait(self.pause):
-            with _surviving(session, errorcodes.UNIQUE_VIOLATION):
+            with surviving(session, *CONTENDED, errorcodes.UNIQUE_VIOLATION):
                 self._finish_prepared(session, gid, source.random)
                 session.sql(f"BEGIN; SET LOCAL synchronous_commit = {source.random.choice(['on', 'off'])}")
                 for statement in source.transaction():
@@ -93,20 +87,24 @@ class Run:
         if session.sql("SELECT 1 FROM pg_prepared_xacts WHERE gid = %s", gid):
             session.sql(f"{choices.choice(['COMMIT', 'COMMIT', 'ROLLBACK'])} PREPARED %s", gid)
 
-    def _backfill(self) -> None:
-        choices, session = random.Random(f"{self.seed} backfill"), self._session()
-        while not self.stop_writing.wait(choices.uniform(0, 100 * self.pause)):
-            with _surviving(session):
-                table = choices.choice(list(workload.KEYS))
+    def _backfill(self, feed: str, tables: list[str], longest_pause: float) -> None:
+        choices, session = random.Random(f"{self.seed} backfill {feed}"), self._session()
+        while not self.stop_writing.wait(choices.uniform(0, longest_pause)):
+            with surviving(session, *CONTENDED):
+                table = choices.choice(tables)
                 session.sql("SET statement_timeout = %s", choices.choice([0, 20, 50]))
                 try:
-                    session.sql("CALL wal2cdc.backfill('plain', %s, %s)", table, choices.choice([7, 60]))
+                    session.sql("CALL wal2cdc.backfill(%s, %s, %s)", feed, table, choices.choice([7, 60]))
                 except psycopg2.errors.QueryCanceled:
                     self.faults["cancelled backfill"] += 1
 
+    def _repeat(self, work: Callable[[], None], pause: float) -> None:
+        while not self.stop_writing.wait(pause):
+            work()
+
     def _consume(self, consumer: Consumer) -> None:
         while not (consumer.finished or self.stop_reading.wait(self.pause)):
-            with _surviving(consumer.slot.database, errorcodes.OBJECT_IN_USE):
+            with surviving(consumer.slot.database, *CONTENDED, errorcodes.OBJECT_IN_USE):
                 consumer.read_once()
 
     def _signal(self, function: str, victims: str) -> bool:
@@ -119,11 +117,13 @@ class Run:
 
     def _fault_kinds(self) -> dict[str, Callable[[], bool]]:
         """Each says whether it found something to break."""
-        readers = "SELECT active_pid FROM pg_replication_slots"
-        walsenders = "SELECT pid FROM pg_stat_replication"
+        readers = "SELECT active_pid FROM pg_replication_slots WHERE slot_name IN ('plain', 'eager')"
+        other_readers = "SELECT active_pid FROM pg_replication_slots WHERE slot_name NOT IN ('plain', 'eager')"
+        walsenders = f"SELECT pid FROM pg_stat_replication WHERE application_name <> '{SUBSCRIPTION}'"
         writers = "SELECT pid FROM pg_stat_activity WHERE backend_xid IS NOT NULL AND backend_type ^@ 'client'"
         return {
             "cancelled read": lambda: self._signal("pg_cancel_backend", readers),
+            "cancelled pull, log or subscription": lambda: self._signal("pg_cancel_backend", other_readers),
             "terminated walsender": lambda: self._signal("pg_terminate_backend", walsenders),
             "terminated writer": lambda: self._signal("pg_terminate_backend", writers),
             "checkpoint": lambda: not self.db.sql("CHECKPOINT"),
@@ -140,6 +140,18 @@ class Run:
                 for ended in wait(threads, choices.uniform(0, 0.1 + 20 * self.pause), FIRST_EXCEPTION).done:
                     ended.result()
                 self.faults[name] += kinds[name]()
+            self.subscriber.check_no_failure()
+            if not all(self._progress().values()):
+                # On a busy machine a dump needs some calm to get to its end.
+                wait(threads, 50 * self.pause, FIRST_EXCEPTION)
+
+    def _progress(self) -> dict[str, int]:
+        calls = {name: self.logs.calls[name] for name in ["enable_log", "disable_log"]}
+        return calls | {
+            "pulled": self.pull_job.pulled,
+            "migrations": self.migration.committed,
+            "dumps": self.dump.finished,
+        }
 
     def _has_seen_everything(self) -> bool:
         plain, eager = (consumer.validator.counts for consumer in self.consumers)
@@ -147,6 +159,7 @@ class Run:
             all(self.faults[name] for name in ["cancelled read", "terminated walsender", "immediate stop"])
             and all(plain[name] for name in ["c", "u", "d", "r", "redelivered"])
             and all(eager[name] for name in ["STREAM_COMMIT", "COMMIT_PREPARED"])
+            and all(self._progress().values())
         )
 
     def _settle(self) -> None:
@@ -157,10 +170,15 @@ class Run:
         self.db.sql("SELECT pg_logical_emit_message(true, %s, '')", END)
 
     def go(self, seconds: float) -> None:
-        with ThreadPoolExecutor(WRITERS + 3) as pool:
+        with ThreadPoolExecutor(WRITERS + 8) as pool:
             try:
                 writers = [pool.submit(self._write, number) for number in range(WRITERS)] + [
-                    pool.submit(self._backfill)
+                    pool.submit(self._backfill, "plain", list(workload.KEYS), 30 * self.pause),
+                    pool.submit(self._backfill, sql_readers.FEED, list(workload.MIGRATED_KEYS), 10 * self.pause),
+                    pool.submit(self._repeat, self.pull_job.run_once, 10 * self.pause),
+                    pool.submit(self._repeat, self.logs.run_once, 15 * self.pause),
+                    pool.submit(self._repeat, self.migration.run_once, self.pause),
+                    pool.submit(self._repeat, self.dump.run_once, 25 * self.pause),
                 ]
                 readers = [pool.submit(self._consume, consumer) for consumer in self.consumers]
                 self._break_things(seconds, writers + readers, self._has_seen_everything)
@@ -174,10 +192,14 @@ class Run:
             finally:
                 self.stop_writing.set()
                 self.stop_reading.set()
-        tables = workload.dump(self.db)
+        tables = workload.dump(self.db, sql_readers.KEYS)
         for consumer in self.consumers:
             consumer.validator.replica.check_equals(tables)
+        self.pull_job.check(self.db, tables)
+        self.logs.check(self.db)
+        self.subscriber.check_equals(self.db)
 
     def __str__(self) -> str:
-        counts = {"faults": self.faults} | {each.slot.name: each.validator.counts for each in self.consumers}
+        counts = {"faults": dict(self.faults), "others": self._progress()}
+        counts |= {each.slot.name: each.validator.counts for each in self.consumers}
         return "\n".join([f"seed {self.seed}", *(f"{name}: {dict(count)}" for name, count in counts.items())])

@@ -47,6 +47,7 @@ def test_a_standby_gives_the_primarys_events_and_goes_on_when_promoted(primary, 
     expected = timeless(Slot(primary, "cdc").peek())
     assert expected[1]["after"] == {"id": 1, "days": "[2024-01-01,)", "v": 2}
     assert timeless(slot.peek()) == expected
+    assert changes(standby.column("SELECT data FROM wal2cdc.peek('cdc')")) == changes(expected)
     assert standby.value("SELECT wal2cdc.snapshot()")["after"]["v"] == 2
     assert standby.column("SELECT slot_name FROM wal2cdc.slots") == ["cdc"]
     assert "error" not in standby.column("SELECT severity FROM wal2cdc.check('cdc')")

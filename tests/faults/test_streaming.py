@@ -220,3 +220,27 @@ def test_pull_refuses_unfinished_transactions(db, option):
     db.sql("SELECT wal2cdc.create_feed('eager', jsonb_build_object(%s, true))", option)
     with pytest.raises(psycopg2.Error, match=option):
         db.sql("SELECT * FROM wal2cdc.pull('eager')")
+
+
+@pytest.mark.parametrize(
+    ("migration", "table"),
+    [
+        ("ALTER SCHEMA stage RENAME TO live", "live.p"),
+        ("ALTER TABLE stage.p RENAME TO q", "stage.q"),
+        ("ALTER TYPE pair ADD ATTRIBUTE b int", "stage.p"),
+    ],
+)
+def test_a_commit_between_two_blocks_does_not_hide_the_transactions_own_ddl(db, migration, table):
+    db.sql("""CREATE SCHEMA stage; CREATE TYPE pair AS (a int);
+              CREATE TABLE stage.p (id int, v text, c pair) PARTITION BY LIST (id);
+              CREATE TABLE stage.leaf PARTITION OF stage.p DEFAULT""")
+    slot, other = db.create_slot(), db.connect()
+    # Its cached plan needs no lock on the parent.
+    other.sql("INSERT INTO stage.leaf VALUES (0, '', '(1)')")
+    db.sql(f"BEGIN; {migration}; {fill('large')}")
+    other.sql("INSERT INTO stage.leaf VALUES (1, '', '(1)')")
+    db.sql(f"""INSERT INTO {table} VALUES (2, 'secret', json_populate_record(NULL::pair, '{{"a": 1, "b": 2}}'))""")
+    db.sql("COMMIT")
+    options = {"column.mask.with.3.chars": f"{table}.v"}
+    assert_same_as_without_streaming(slot, options)
+    assert "secret" not in str(slot.peek(STREAMING | options))

@@ -2,6 +2,7 @@
 
 import random
 import string
+from collections.abc import Iterable
 
 from faults.validators import Tables
 from harness import Session
@@ -30,10 +31,20 @@ INSERT INTO documents SELECT g, g, repeat(md5(g::text), g % 7 * 30) FROM generat
 INSERT INTO ledger SELECT g / 2 % 2, g, g, md5(g::text) FROM generate_series(1, {IDS + 50}, 2) g;
 """
 
+# Only the migration writes to these.
+MIGRATED, SWITCHED = "prices", "stock"
+MIGRATED_KEYS = {MIGRATED: ["id"], SWITCHED: ["id"]}
+MIGRATED_IDS = 60
+MIGRATED_SCHEMA = ";".join(
+    f"""CREATE TABLE {table} (id int PRIMARY KEY, n int, body text);
+    INSERT INTO {table} SELECT g, 0, md5(g::text) FROM generate_series(1, {MIGRATED_IDS}) g"""
+    for table in MIGRATED_KEYS
+)
 
-def dump(session: Session) -> Tables:
+
+def dump(session: Session, tables: Iterable[str] = tuple(KEYS)) -> Tables:
     """PostgreSQL's own JSON is the oracle."""
-    return {table: session.column(f"SELECT to_jsonb(t) FROM {table} t") for table in KEYS}
+    return {table: session.column(f"SELECT to_jsonb(t) FROM {table} t") for table in tables}
 
 
 class Workload:

@@ -1,46 +1,9 @@
 """backfill sends r events through the slot, in order with live changes."""
 
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-
-import psycopg2
 import pytest
 
-from feeds.support import (
-    create_accounts,
-    create_feed,
-    ids,
-    pull,
-    refused,
-    replay,
-    terminate,
-    wait_until_blocked,
-    writing,
-)
-
-BACKFILL = "CALL wal2cdc.backfill('shop', chunk_rows => 7)"
-
-
-@contextmanager
-def held_up(db, statement, call=BACKFILL):
-    """A backfill that waits for the open transaction of a statement. Gives that session, and the backfill's pid."""
-    holder, caller = db.connect(), db.connect()
-    holder.sql(f"BEGIN; {statement}")
-    pid = caller.pid
-    with ThreadPoolExecutor() as pool:
-        running = pool.submit(caller.sql, call)
-        try:
-            wait_until_blocked(db, pid)
-            yield holder, pid
-        finally:
-            holder.close()
-        running.result()
-
-
-def interrupt(db, table, key):
-    lock = f"SELECT FROM {table} WHERE id >= {key} ORDER BY id LIMIT 1 FOR UPDATE"
-    with pytest.raises(psycopg2.OperationalError), held_up(db, lock) as (_, pid):
-        terminate(db, pid)
+from feeds.backfills import BACKFILL, held_up, interrupt
+from feeds.support import create_accounts, create_feed, ids, pull, refused, replay, writing
 
 
 def test_it_reaches_only_the_feed_that_asked(db, slot):
@@ -108,10 +71,13 @@ def test_a_new_key_starts_the_table_over(db):
     assert len(feed.get()) == 10
 
 
-def test_it_holds_no_row_while_it_waits_for_one(db):
+@pytest.mark.parametrize(
+    "holding", ["UPDATE accounts SET version = 1 WHERE id = 8", "SELECT FROM accounts WHERE id = 8 FOR UPDATE"]
+)
+def test_it_holds_no_row_while_it_waits_for_one(db, holding):
     create_accounts(db, 10)
     feed = create_feed(db)
-    with held_up(db, "UPDATE accounts SET version = 1 WHERE id = 8") as (holder, _):
+    with held_up(db, holding) as (holder, _):
         db.sql("SELECT FROM accounts WHERE id <> 8 FOR UPDATE NOWAIT")
         holder.sql("UPDATE accounts SET version = 2 WHERE id IN (2, 10); DELETE FROM accounts WHERE id = 12; COMMIT")
     assert replay(feed.get()) == dict(db.sql("SELECT * FROM accounts"))
@@ -123,9 +89,19 @@ def test_the_awaited_row_may_go_elsewhere(db, change):
               CREATE TABLE t_1 PARTITION OF t FOR VALUES FROM (0) TO (10); CREATE TABLE t_2 PARTITION OF t DEFAULT;
               INSERT INTO t SELECT generate_series(1, 5), 0""")
     feed = create_feed(db)
-    with held_up(db, f"{change} WHERE id = 2") as (holder, _):
-        holder.sql("COMMIT")
+    # A writer would be waited for before the first chunk, and not at its row.
+    with held_up(db, "SELECT FROM t WHERE id = 2 FOR UPDATE") as (holder, _):
+        holder.sql(f"{change} WHERE id = 2; COMMIT")
     assert replay(feed.get()) == dict(db.sql("SELECT * FROM t"))
+
+
+def test_it_has_the_rows_of_a_writer_that_was_open_when_the_table_joined_its_publication(db):
+    db.sql("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1); CREATE PUBLICATION p")
+    create_feed(db, {"publication.name": "p"})
+    join_and_backfill = f"DO $$ BEGIN ALTER PUBLICATION p ADD TABLE t; COMMIT; {BACKFILL}; END $$"
+    with held_up(db, "INSERT INTO t VALUES (2)", join_and_backfill) as (writer, _):
+        writer.sql("COMMIT")
+    assert ids(event for event in pull(db) if event["op"] == "r") == [1, 2]
 
 
 def test_keys_of_any_shape(db):
@@ -196,7 +172,7 @@ def test_a_chunk_can_be_neither_read_nor_copied(db):
     db.create_slot("onlooker", plugin="pgoutput")
     db.sql("CREATE PUBLICATION nothing")
     db.sql(BACKFILL)
-    (message,) = db.column("""SELECT data FROM pg_logical_slot_get_binary_changes('onlooker', NULL, NULL,
+    _begin, message, _end = db.column("""SELECT data FROM pg_logical_slot_get_binary_changes('onlooker', NULL, NULL,
         'proto_version', '1', 'publication_names', 'nothing', 'messages', 'true')
         WHERE get_byte(data, 0) = ascii('M')""")
     content = bytes(message).partition(b"wal2cdc.backfill.v1\0")[2][4:]

@@ -23,7 +23,7 @@ def test_an_ordinary_role_can_neither_read_nor_move_a_feed(app):
         "SELECT wal2cdc.check('shop')",
         "SELECT wal2cdc.heartbeat()",
         "CALL wal2cdc.backfill('shop')",
-        "SELECT wal2cdc._read_slot('shop', '{}', 1)",
+        "SELECT wal2cdc._claim_position('shop', true)",
         "SELECT pg_logical_slot_peek_changes('shop', NULL, NULL)",
         "TABLE wal2cdc.feeds",
         "TABLE wal2cdc._feeds",
@@ -47,8 +47,8 @@ def test_a_grant_is_enough(db, app):
 def test_a_blanket_grant_does_not_open_the_raw_functions(db, app):
     db.sql("GRANT EXECUTE ON ALL ROUTINES IN SCHEMA wal2cdc TO app")
     refused(app, "42501", "SELECT wal2cdc._drop_slot_on_commit('shop')")
-    refused(app, "42501", "SELECT wal2cdc._send_chunk('shop', 'accounts_pkey'::regclass, '', 1)")
-    refused(app, "42501", "SELECT wal2cdc._read_slot('shop', '{}', 1, false)")
+    refused(app, "42501", "SELECT wal2cdc._new_slot('mine', false, false)")
+    refused(app, "42501", "SELECT wal2cdc._claim_position('shop', true)")
 
 
 def test_the_callers_search_path_does_not_matter(db, app):

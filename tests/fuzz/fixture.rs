@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use serde_json::value::RawValue;
-use wal2cdc_core::encode::{Encoder, Io, Sink, Transaction};
+use wal2cdc_core::encode::{Encoder, Io, MessageSink, Transaction};
 use wal2cdc_core::host::{Encoding, Host};
 use wal2cdc_core::model::{
     Attribute, Column, Generated, Identity, Storage, Table, TableName, TextOutput, Type, TypeKind,
@@ -14,7 +14,7 @@ use wal2cdc_core::{Error, Result};
 const COLUMNS: [&str; 4] = ["id", "aggregatetype", "aggregateid", "payload"];
 
 /// SQL_ASCII, the encoding that promises least about the bytes.
-struct NoServer;
+pub struct NoServer;
 
 impl Host for NoServer {
     fn encoding(&self) -> Encoding {
@@ -25,7 +25,11 @@ impl Host for NoServer {
         packed.len()
     }
 
-    fn unpack(&self, _: &[u8]) -> &[u8] {
+    fn briefly(&self, work: &mut dyn FnMut(&dyn Host)) {
+        work(self)
+    }
+
+    fn unpack<'a>(&'a self, _: &'a [u8]) -> &'a [u8] {
         b"unpacked"
     }
 
@@ -46,7 +50,7 @@ impl Host for NoServer {
 
 struct JsonOnly;
 
-impl Sink for JsonOnly {
+impl MessageSink for JsonOnly {
     fn send(&mut self, message: &[u8], _: bool) {
         for line in str::from_utf8(message).expect("UTF-8").split('\n') {
             if let Err(error) = serde_json::from_str::<&RawValue>(line) {

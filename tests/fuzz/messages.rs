@@ -6,9 +6,9 @@
 use std::rc::Rc;
 
 use wal2cdc_core::chunk::{Chunk, NONCE_LEN, Seal};
-use wal2cdc_core::encode::{CONTEXT_PREFIX, Message, Position};
+use wal2cdc_core::encode::{CONTEXT_PREFIX, Message, Position, Row};
 use wal2cdc_core::options::{Given, Settings};
-use wal2cdc_core::plan::Plan;
+use wal2cdc_core::template::PreparedPlan;
 use wal2cdc_fuzz::{outbox_row, outbox_table, transaction};
 
 const PREFIXES: [&str; 4] = [CONTEXT_PREFIX, "wal2cdc.heartbeat", "outbox", "other"];
@@ -27,8 +27,8 @@ thread_local! {
 fn read_as_message(settings: &Rc<Settings>, message: Message) {
     transaction(settings, |encoder, io| {
         encoder.message(message, Position::default(), io)?;
-        let plan = Plan::compile(&outbox_table(), settings, io.host)?;
-        encoder.insert(&plan, &outbox_row("1"), Position::default(), io)
+        let plan = PreparedPlan::compile(&outbox_table(), settings, io.host)?;
+        encoder.insert(&plan, Row::Heap(&outbox_row("1")), Position::default(), io)
     })
     .unwrap();
 }
@@ -44,8 +44,8 @@ fn read_as_chunk(settings: &Rc<Settings>, content: &[u8]) {
     let opened = seal.open(&seal.close(&chunk, 7, [0; NONCE_LEN]).unwrap(), 7).unwrap();
     assert!(opened.tuples().eq([content]));
     let _ = transaction(settings, |encoder, io| {
-        let plan = Plan::compile(&outbox_table(), settings, io.host)?;
-        encoder.read(&plan, content, "incremental", Position::default(), io)
+        let plan = PreparedPlan::compile(&outbox_table(), settings, io.host)?;
+        encoder.read(&plan, Row::Heap(content), "incremental", Position::default(), io)
     });
 }
 

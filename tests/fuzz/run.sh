@@ -9,7 +9,7 @@ mkdir -p "$work/corpus"
 cargo fuzz --version >/dev/null 2>&1 || cargo install --locked cargo-fuzz
 
 # The sources' string literals have every name and keyword.
-LC_ALL=C grep -rhoE '"[[:alnum:]._$-]{3,64}"' src/core/options src/relay/config | sort -u >"$work/words"
+LC_ALL=C grep -rhoE '"[[:alnum:]._$-]{3,64}"' src/core/options src/relay | sort -u >"$work/words"
 
 case $name in
     options)
@@ -18,6 +18,7 @@ case $name in
         done
         sed -E 's/^/config=/' <<<"$(tr -d '\n' <tests/fuzz/seeds/relay_config/connect.json)" >"$work/corpus/connect"
         ;;
+    datums) ;;
     *) cp "tests/fuzz/seeds/$name"/* "$work/corpus" ;;
 esac
 

@@ -94,6 +94,8 @@ class Installation:
     def install(self, checkout: Path) -> None:
         """Installs what was last built in a checkout."""
         environment = os.environ | {"PG_CONFIG": self.pg_config, "DESTDIR": str(self.root)}
+        if checkout != ROOT:
+            environment.pop("CARGO_TARGET_DIR", None)
         _output(checkout / "pgrx-config/install.sh", env=environment)
 
     def remove(self) -> None:

@@ -68,8 +68,8 @@ class Slot:
     def get(self, options: Options | None = None) -> list[Any]:
         return [event for message in self.messages(options, consume=True) for event in message.events]
 
-    def stream(self, options: Options | None = None, *, start_lsn: int = 0) -> "Stream":
-        stream = Stream(self, options, start_lsn)
+    def stream(self, options: Options | None = None, *, start_lsn: int = 0, status_interval: int = 10) -> "Stream":
+        stream = Stream(self, options, start_lsn, status_interval)
         self.database.clients.append(stream)
         return stream
 
@@ -88,7 +88,7 @@ class Slot:
 class Stream:
     """A psycopg2 replication client. It acknowledges no message unless told to."""
 
-    def __init__(self, slot: Slot, options: Options | None, start_lsn: int) -> None:
+    def __init__(self, slot: Slot, options: Options | None, start_lsn: int, status_interval: int = 10) -> None:
         slot.wait_until_free()
         self.connection = psycopg2.connect(
             slot.database.dsn, connection_factory=psycopg2.extras.LogicalReplicationConnection
@@ -96,7 +96,9 @@ class Stream:
         self.pid = self.connection.get_backend_pid()
         self.cursor: Any = self.connection.cursor()
         try:
-            self.cursor.start_replication(slot.name, start_lsn=start_lsn, options=_as_text(options))
+            self.cursor.start_replication(
+                slot.name, start_lsn=start_lsn, options=_as_text(options), status_interval=status_interval
+            )
         except psycopg2.Error:
             self.close()
             raise

@@ -1,5 +1,6 @@
 """What the change-log tests share."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -35,6 +36,28 @@ def refreshed(db: Session, columns: str = "op, before, after", log: str = "t_cdc
 
 def count(db: Session, log: str = "t_cdc_log") -> Any:
     return db.value(f"SELECT count(*) FROM {log}")
+
+
+def now(db: Session) -> Any:
+    return db.value("SELECT clock_timestamp()")
+
+
+def _key(key: object) -> str:
+    return json.dumps(key if isinstance(key, dict) else {"id": key}, ensure_ascii=False)
+
+
+def row_at(db: Session, key: object, at: object) -> Any:
+    return db.value("SELECT wal2cdc.row_at('t', %s, %s)", _key(key), at)
+
+
+def history(db: Session, key: object, columns: str = "op, before, after") -> Rows:
+    return db.sql(f"SELECT {columns} FROM wal2cdc.history('t', %s)", _key(key))
+
+
+def spills(db: Session) -> list[str]:
+    """What the log of t, or its backlog, holds of the word SECRET."""
+    stored = "SELECT l::text FROM t_cdc_log l UNION ALL SELECT b::text FROM wal2cdc._log_backlog b"
+    return [text for text in db.column(stored) if "SECRET" in text]
 
 
 def slots(db: Session) -> list[str]:

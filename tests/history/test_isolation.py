@@ -39,7 +39,7 @@ def test_managing_logs_takes_a_grant_and_ownership(db, owner):
         "SELECT wal2cdc.disable_log('t')",
         "CALL wal2cdc.refresh_logs()",
         "SELECT wal2cdc.restart_logs()",
-        "SELECT wal2cdc._refresh_logs_step('fill')",
+        "SELECT wal2cdc._end_log('t')",
     ):
         with fails("42501"):
             owner.sql(statement)
@@ -49,7 +49,7 @@ def test_managing_logs_takes_a_grant_and_ownership(db, owner):
     with fails("42501", "must be owner"):
         enable(owner, "theirs")
     with fails("42501"):
-        owner.sql("SELECT wal2cdc._run_as_log_owner('theirs', 'SELECT 1')")
+        owner.sql("SELECT wal2cdc._store_log('theirs', 'full', 'full', NULL, 10)")
 
 
 def test_what_an_owner_defines_runs_as_that_owner(db, owner):

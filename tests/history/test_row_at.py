@@ -1,19 +1,10 @@
 """A row as it was."""
 
-import json
 import random
 
 import pytest
 
-from history.logs import each, enable, fails, refresh
-
-
-def now(db):
-    return db.value("SELECT clock_timestamp()")
-
-
-def row_at(db, key, at):
-    return db.value("SELECT wal2cdc.row_at('t', %s, %s)", json.dumps(key if isinstance(key, dict) else {"id": key}), at)
+from history.logs import each, enable, fails, findings, now, refresh, row_at
 
 
 @pytest.mark.parametrize(
@@ -106,3 +97,16 @@ def test_the_callers_own_writes_are_not_taken_for_history(logged):
     logged.sql("BEGIN; INSERT INTO t VALUES (1, 1)")
     with fails("25001"):
         row_at(logged, 1, earlier)
+
+
+def test_an_unlogged_log_table_is_reported_and_not_trusted(logged):
+    each(logged, "ALTER TABLE t_cdc_log SET UNLOGGED", "INSERT INTO t VALUES (1, 1)")
+    earlier = now(logged)
+    refresh(logged)
+    with fails("P0002", "unlogged"):
+        row_at(logged, 1, earlier)
+    ((_, _, fix),) = findings(logged, "it is unlogged")
+    logged.sql(fix)
+    with fails("22008"):
+        row_at(logged, 1, earlier)
+    assert row_at(logged, 1, now(logged)) == {"id": 1, "v": 1}

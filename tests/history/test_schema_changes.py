@@ -5,6 +5,7 @@ import pytest
 from history.logs import each, fails
 
 ON = {"include.schema.changes": True}
+PLAIN = dict.fromkeys(["previousName", "defaultValueExpression", "defaultValue", "enumValues", "renamedEnumValues"])
 PARTITIONED = """
     CREATE TABLE p (id int PRIMARY KEY, v int) PARTITION BY LIST (id);
     CREATE TABLE p1 PARTITION OF p FOR VALUES IN (1);
@@ -48,9 +49,10 @@ def test_the_event_has_the_new_shape_and_comes_before_the_next_row(db, slot):
             "table": {
                 "primaryKeyColumnNames": ["id"],
                 "columns": [
-                    {"name": "id", "typeName": "integer", "position": 1, "optional": False},
-                    {"name": "v", "typeName": "integer", "position": 2, "optional": True},
-                    {"name": "price", "typeName": "numeric(10,2)", "position": 3, "optional": True},
+                    {"name": "id", "typeName": "integer", "position": 1, "optional": False, "number": 1} | PLAIN,
+                    {"name": "v", "typeName": "integer", "position": 2, "optional": True, "number": 2} | PLAIN,
+                    {"name": "price", "typeName": "numeric(10,2)", "position": 3, "optional": True, "number": 3}
+                    | PLAIN,
                 ],
             },
         }
@@ -85,10 +87,38 @@ def test_which_ddl_gives_which_event(db, slot):
     ])  # fmt: skip
 
 
+def test_columns_and_keys_are_known_by_number(db, slot):
+    db.sql("CREATE TABLE k (id int PRIMARY KEY, id_new int NOT NULL, a int NOT NULL)")
+    slot.get()
+    steps(db, slot, [
+        ("ALTER TABLE t DROP v; ALTER TABLE t ADD v int", ("t", "ALTER", ["columns", "replace"], True)),
+        ("ALTER TABLE k DROP id; ALTER TABLE k RENAME id_new TO id; ALTER TABLE k ADD PRIMARY KEY (id)",
+         ("k", "ALTER", ["columns", "key", "replace"], True)),
+        ("ALTER TABLE k RENAME id TO n", ("k", "ALTER", ["columns", "key"], False)),
+        ("ALTER TABLE k DROP CONSTRAINT k_pkey, ADD PRIMARY KEY (a, n)", ("k", "ALTER", ["key"], True)),
+        ("ALTER TABLE k DROP CONSTRAINT k_pkey; INSERT INTO k VALUES (1, 1); ALTER TABLE k ADD PRIMARY KEY (a)",
+         ("k", "ALTER", ["key"], False), ("k", "c"), ("k", "ALTER", ["key"], True)),
+    ])  # fmt: skip
+    db.sql("ALTER TABLE t RENAME v TO w")
+    (event,) = slot.get(ON)
+    told = [(c["name"], c["number"], c["previousName"]) for c in event["tableChanges"][0]["table"]["columns"]]
+    assert told == [("id", 1, None), ("w", 3, "v")]
+
+
+def test_a_table_that_is_unlogged_for_a_moment(db, slot):
+    unlogged = "ALTER TABLE {0} SET UNLOGGED; INSERT INTO {0} VALUES (1); ALTER TABLE {0} SET LOGGED"
+    steps(db, slot, [
+        (unlogged.format("t"), ("t", "ALTER", ["persistence"], True)),
+        (unlogged.format("p1"), ("p", "ALTER", ["persistence"], True)),
+        ("CREATE UNLOGGED TABLE n AS SELECT 1 AS a; ALTER TABLE n SET LOGGED", ("n", "CREATE", ["persistence"], True)),
+        ("CLUSTER t USING t_pkey; CLUSTER t",),
+    ])  # fmt: skip
+
+
 def test_partitions_are_announced_under_their_root(db, slot):
     steps(db, slot, [
         ("ALTER TABLE p ATTACH PARTITION p2 FOR VALUES IN (2)", ("p", "ALTER", ["attach"], True)),
-        ("CREATE TABLE p3 PARTITION OF p FOR VALUES IN (3)",),
+        ("CREATE TABLE p3 PARTITION OF p FOR VALUES IN (3)", ("p", "ALTER", ["partition"], False)),
         ("ALTER TABLE p ADD a int; INSERT INTO p VALUES (2)", ("p", "ALTER", ["columns"], False), ("p", "c")),
         ("ALTER TABLE p ADD b int DEFAULT 1", ("p", "ALTER", ["columns", "default"], True)),
         ("ALTER TABLE p DETACH PARTITION p2", ("p", "ALTER", ["detach"], True)),

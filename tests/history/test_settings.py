@@ -39,6 +39,24 @@ def test_new_images_apply_to_later_changes_only(logged):
     assert refreshed(logged, "before")[1:] == [({"id": 1, "v": 1},), (None,)]
 
 
+@pytest.mark.parametrize("ttl", ["7 years", None])
+def test_a_setting_that_is_left_out_stays(logged, ttl):
+    settings = "SELECT before_image, after_image, ttl::text FROM wal2cdc.logs"
+    enable(logged, ttl=ttl, after_image="key")
+    enable(logged, before_image="changed")
+    assert logged.sql(settings) == [("changed", "key", ttl)]
+    logged.sql("DROP TABLE t_cdc_log")
+    enable(logged)
+    assert logged.sql(settings) == [("changed", "key", ttl)]
+    assert not any("will delete" in notice for notice in logged.notices)
+
+
+def test_a_shorter_ttl_says_what_it_will_delete(logged):
+    enable(logged, ttl=None)
+    enable(logged, ttl="1 year")
+    assert "will delete the entries of public.t_cdc_log from before" in logged.notices[-1]
+
+
 def test_the_default_ttl_is_a_day(logged):
     logged.sql("INSERT INTO t VALUES (23), (25)")
     refresh(logged)

@@ -15,7 +15,7 @@ from history.logs import PRELOAD, WORKER, count, enable, entries, findings, refr
 
 @pytest.fixture(scope="module")
 def server(installation):
-    """Has room for two log workers."""
+    """Has room for one log worker and its decoder."""
     with Cluster(installation, PRELOAD | {"max_worker_processes": 4}) as cluster:
         yield cluster
         cluster.assert_no_crash()

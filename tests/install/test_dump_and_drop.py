@@ -59,6 +59,15 @@ def test_a_copy_beside_its_original_leaves_the_original_slots_alone(shop, new_db
     assert [event["after"]["id"] for event in shop.column(PULL)] == [1]
 
 
+def test_a_dump_can_leave_out_a_logged_table(shop, new_db):
+    shop.sql("ALTER TABLE orders ADD note text")
+    shop.sql("""SELECT wal2cdc.erase('orders', '{"id": 1}')""")
+    dump = shop.run("pg_dump", "--exclude-table=orders*", "--exclude-table-data=wal2cdc._log*").stdout
+    copy = new_db(extension=False)
+    copy.run("psql", "--no-psqlrc", "--set=ON_ERROR_STOP=on", stdin=dump)
+    assert copy.sql("TABLE wal2cdc.logs") == []
+
+
 def test_dropping_the_extension_leaves_slots_and_history(shop):
     slots = shop.column(SLOTS)
 

@@ -30,7 +30,7 @@ fn civil(days: i64) -> (i64, u32, u32) {
     )
 }
 
-/// Years outside 0 to 9999 carry a sign.
+/// Writes the date that lies `days` after 2000-01-01. Years outside 0 to 9999 carry a sign.
 #[inline]
 pub fn write_date(out: &mut Vec<u8>, days: i64) {
     let (year, month, day) = civil(days);
@@ -47,7 +47,7 @@ pub fn write_date(out: &mut Vec<u8>, days: i64) {
     });
 }
 
-/// `micros` is from 0 to a whole day, which is `24:00:00`.
+/// Writes a time of day. `micros` is from 0 to a whole day, which is `24:00:00`.
 #[inline]
 pub fn write_time(out: &mut Vec<u8>, micros: i64, fraction: Fraction) {
     let (seconds, micros) = ((micros as u64 / 1_000_000) as u32, (micros as u64 % 1_000_000) as u32);
@@ -70,7 +70,7 @@ pub fn write_fraction(out: &mut Vec<u8>, micros: u32, fraction: Fraction) {
     json::prefix(out, &text, if digits == 0 { 0 } else { digits + 1 });
 }
 
-/// `micros` counts from 2000-01-01.
+/// Writes a date and a time. `micros` counts from 2000-01-01.
 #[inline]
 pub fn write_timestamp(out: &mut Vec<u8>, micros: i64, fraction: Fraction) {
     write_date(out, micros.div_euclid(MICROS_PER_DAY));

@@ -1,17 +1,18 @@
 //! Which codec a type gets under the options.
 
+use std::rc::Rc;
+
 use super::bits::Bits;
 use super::decimal::Decimal;
 use super::nested::{ArrayCodec, CompositeCodec};
 use super::spatial::Spatial;
 use super::temporal::Temporal;
 use super::vector::Vector;
-use super::{Codec, Labels, TSVECTOR_SCHEMA};
-use crate::json;
-use crate::model::{Type, TypeKind as T};
+use super::{Codec, TSVECTOR_SCHEMA};
+use crate::model::{TextOutput, Type, TypeKind as T};
 use crate::options::{BigintMode, HstoreMode, JsonMode, OtherTypes, ValueModes};
 
-const SHAPES: [&str; 6] = ["box", "circle", "line", "lseg", "path", "polygon"];
+const GEOMETRIC_TYPES: [&str; 6] = ["box", "circle", "line", "lseg", "path", "polygon"];
 
 impl Codec {
     pub fn choose(data_type: &Type, modes: &ValueModes) -> Self {
@@ -29,6 +30,7 @@ impl Codec {
             T::Float8 => Self::Float8,
             T::Numeric => Self::Decimal(Decimal::numeric(*modifier, modes)),
             T::Money => Self::Decimal(Decimal::money(*modifier, modes)),
+            T::Text if output.function == TextOutput::UNDESCRIBED => Self::Undescribed,
             T::Text => Self::Text,
             T::Name => Self::Name,
             T::Bytea => Self::Bytes(modes.binary),
@@ -43,47 +45,45 @@ impl Codec {
             T::Timestamp => Self::Temporal(Temporal::timestamp(*modifier, modes.time)),
             T::TimestampTz => Self::Temporal(Temporal::timestamp_with_zone(*modifier)),
             T::Interval => Self::Interval(modes.interval),
-            T::Enum(labels) => Self::Enum(Box::new(Labels {
-                quoted: labels.iter().map(|(oid, label)| (*oid, json::quoted(label))).collect(),
-                allowed: labels.iter().map(|(_, label)| label.as_str()).collect::<Vec<_>>().join(","),
-            })),
-            T::Hstore if modes.hstore == HstoreMode::Text => Self::Output(*output, None),
+            T::Enum(labels) => Self::Enum(Rc::clone(labels)),
+            T::Hstore if modes.hstore == HstoreMode::Text => Self::Output(output.clone(), None),
             T::Hstore => Self::Hstore { as_map: modes.hstore == HstoreMode::Map },
-            T::Xml => Self::Output(*output, Some("io.debezium.data.Xml")),
-            T::Ltree => Self::Output(*output, Some("io.debezium.data.Ltree")),
-            T::TsVector => Self::Output(*output, Some(TSVECTOR_SCHEMA)),
-            T::Textual => Self::Output(*output, None),
+            T::Xml => Self::Output(output.clone(), Some("io.debezium.data.Xml")),
+            T::Ltree => Self::Output(output.clone(), Some("io.debezium.data.Ltree")),
+            T::TsVector => Self::Output(output.clone(), Some(TSVECTOR_SCHEMA)),
+            T::Textual => Self::Output(output.clone(), None),
             T::Array { element, storage } => Self::Array(Box::new(ArrayCodec {
                 element: Self::choose_inner(element, modes),
                 storage: *storage,
+                delimiter: output.delimiter,
             })),
             T::Composite { layout, fields } if as_text => {
-                Self::Composite(CompositeCodec::new(layout, fields, modes))
+                Self::Composite(CompositeCodec::new(layout, fields, output, modes))
             }
-            _ if as_text => Self::Output(*output, None),
+            _ if as_text => Self::Output(output.clone(), None),
             T::Bit => Self::Bits(Bits::new(*modifier, false)),
             T::VarBit => Self::Bits(Bits::new(*modifier, true)),
             T::Point => Self::Spatial(Spatial::Point),
-            T::Geometry => Self::Spatial(Spatial::Geometry(*output)),
-            T::Geography => Self::Spatial(Spatial::Geography(*output)),
-            T::Vector => Self::Vector(Vector::Double(*output)),
-            T::HalfVector => Self::Vector(Vector::Float(*output)),
-            T::SparseVector => Self::Vector(Vector::Sparse(*output)),
-            T::Unknown if SHAPES.contains(&data_type.name.as_str()) => {
-                Self::ShapeBytes(*output, modes.binary)
+            T::Geometry => Self::Spatial(Spatial::Geometry(output.clone())),
+            T::Geography => Self::Spatial(Spatial::Geography(output.clone())),
+            T::Vector => Self::Vector(Vector::Double(output.clone())),
+            T::HalfVector => Self::Vector(Vector::Float(output.clone())),
+            T::SparseVector => Self::Vector(Vector::Sparse(output.clone())),
+            T::Unknown if GEOMETRIC_TYPES.contains(&data_type.name.as_str()) => {
+                Self::GeometricBytes(output.clone(), modes.binary)
             }
-            T::Composite { .. } | T::Unknown => Self::OutputBytes(*output, modes.binary),
+            T::Composite { .. } | T::Unknown => Self::OutputBytes(output.clone(), modes.binary),
         }
     }
 
-    /// For an element or a field. A schema can follow the dimensions of a column's array, but not of one
-    /// inside a value, so that one goes as text.
+    /// Chooses the codec of an element or a field. A schema can follow the dimensions of a column's array, but not of
+    /// one inside a value, so that one goes as text.
     pub(super) fn choose_inner(data_type: &Type, modes: &ValueModes) -> Self {
         match data_type.kind {
             _ if data_type.is_domain && modes.other_types == OtherTypes::Debezium => {
-                Self::OutputBytes(data_type.output, modes.binary)
+                Self::OutputBytes(data_type.output.clone(), modes.binary)
             }
-            T::Array { .. } if modes.described => Self::Output(data_type.output, None),
+            T::Array { .. } if modes.described => Self::Output(data_type.output.clone(), None),
             _ => Self::choose(data_type, modes),
         }
     }

@@ -11,7 +11,7 @@ use crate::options::{BinaryMode, DecimalFormat, DecimalMode, ValueModes};
 use crate::schema::{Kind, Schema};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Form {
+enum DecimalForm {
     Number,
     String,
     Double,
@@ -24,7 +24,7 @@ enum Form {
 }
 
 pub struct Decimal {
-    form: Form,
+    form: DecimalForm,
     precision: Option<i32>,
     /// The declared scale, or 0.
     scale: i32,
@@ -32,7 +32,7 @@ pub struct Decimal {
     money_scale: Option<u8>,
 }
 
-impl Form {
+impl DecimalForm {
     fn choose(scale: Option<i32>, modes: &ValueModes) -> Self {
         match (modes.decimal, scale) {
             (DecimalMode::Number, _) => Self::Number,
@@ -53,18 +53,23 @@ impl Decimal {
         // The scale is the low eleven bits, signed.
         let scale = packed.map(|packed| ((packed & 0x7ff) ^ 0x400) - 0x400);
         Self {
-            form: Form::choose(scale, modes),
+            form: DecimalForm::choose(scale, modes),
             precision: packed.map(|packed| packed >> 16),
             scale: scale.unwrap_or(0),
             money_scale: None,
         }
     }
 
-    /// `modifier` is the currency's scale.
+    /// Makes the codec of `money`. `modifier` is the currency's scale.
     pub fn money(modifier: i32, modes: &ValueModes) -> Self {
         let stored = u8::try_from(modifier).unwrap_or(2);
         let scale = modes.money_scale.unwrap_or(stored).into();
-        Self { form: Form::choose(Some(scale), modes), precision: None, scale, money_scale: Some(stored) }
+        Self {
+            form: DecimalForm::choose(Some(scale), modes),
+            precision: None,
+            scale,
+            money_scale: Some(stored),
+        }
     }
 
     #[inline]
@@ -86,10 +91,10 @@ impl Decimal {
             Numeric::NegativeInfinity => (b"\"-Infinity\"", b"\"NEGATIVE_INFINITY\""),
         };
         match self.form {
-            Form::Number | Form::Double => w.put(standard),
-            Form::String => w.put(java),
+            DecimalForm::Number | DecimalForm::Double => w.put(standard),
+            DecimalForm::String => w.put(java),
             // A word here would pass for base64 and decode to a number.
-            Form::Bytes(_) | Form::SchemaNumber(_) | Form::VariableScale => {
+            DecimalForm::Bytes(_) | DecimalForm::SchemaNumber(_) | DecimalForm::VariableScale => {
                 w.loss = Loss::Number;
                 json::null(w.out);
             }
@@ -97,10 +102,13 @@ impl Decimal {
         Ok(())
     }
 
-    /// Only a Connect decimal has the scale of `money.fraction.digits`.
+    /// Writes an amount. Only a Connect decimal has the scale of `money.fraction.digits`.
     fn write_money(&self, w: &mut Writer, units: i64, stored: i32) -> Written {
-        let scale =
-            if matches!(self.form, Form::Bytes(_) | Form::SchemaNumber(_)) { self.scale } else { stored };
+        let scale = if matches!(self.form, DecimalForm::Bytes(_) | DecimalForm::SchemaNumber(_)) {
+            self.scale
+        } else {
+            stored
+        };
         let (units, power) = (i128::from(units), 10i128.pow(scale.abs_diff(stored)));
         let units =
             if scale >= stored { units * power } else { (units + units.signum() * power / 2) / power };
@@ -115,14 +123,23 @@ impl Decimal {
         unscaled: impl Fn(i32) -> Unscaled,
         least_scale: impl Fn() -> i32,
     ) -> Written {
+        // A huge number takes a good part of a second, and a row or an array can have any number of them.
+        let host = w.host;
+        let unscaled = |scale| {
+            let number = unscaled(scale);
+            if matches!(number, Unscaled::Big(_)) {
+                host.allow_cancel();
+            }
+            number
+        };
         match self.form {
-            Form::Number | Form::SchemaNumber(_) => digits(w.out),
-            Form::String => {
+            DecimalForm::Number | DecimalForm::SchemaNumber(_) => digits(w.out),
+            DecimalForm::String => {
                 w.out.push(b'"');
                 digits(w.out);
                 w.out.push(b'"');
             }
-            Form::Double => {
+            DecimalForm::Double => {
                 let text = &mut w.scratch.bytes;
                 text.clear();
                 digits(text);
@@ -131,8 +148,8 @@ impl Decimal {
                 let fits = |double: &f64| double.is_finite() && !(*double == 0.0 && vanishes());
                 json::float(w.out, double.filter(fits).ok_or(Fault::DecimalRange)?);
             }
-            Form::Bytes(scale) => write_twos_complement(w.out, &unscaled(scale)),
-            Form::VariableScale => {
+            DecimalForm::Bytes(scale) => write_twos_complement(w.out, &unscaled(scale)),
+            DecimalForm::VariableScale => {
                 let scale = least_scale();
                 w.put(b"{\"scale\":");
                 json::integer(w.out, scale);
@@ -147,9 +164,9 @@ impl Decimal {
     pub fn schema(&self) -> Schema {
         match self.form {
             // The options refuse `number` together with schemas.
-            Form::Number | Form::Double => Kind::Double.required(),
-            Form::String => Kind::String.required(),
-            Form::Bytes(scale) | Form::SchemaNumber(scale) => {
+            DecimalForm::Number | DecimalForm::Double => Kind::Double.required(),
+            DecimalForm::String => Kind::String.required(),
+            DecimalForm::Bytes(scale) | DecimalForm::SchemaNumber(scale) => {
                 let schema =
                     Kind::Bytes.logical("org.apache.kafka.connect.data.Decimal").parameter("scale", scale);
                 match self.precision {
@@ -157,7 +174,7 @@ impl Decimal {
                     None => schema,
                 }
             }
-            Form::VariableScale => {
+            DecimalForm::VariableScale => {
                 Kind::of_fields([("scale", Kind::Int32.required()), ("value", Kind::Bytes.required())])
                     .logical("io.debezium.data.VariableScaleDecimal")
                     .doc("Variable scaled decimal")
@@ -165,19 +182,28 @@ impl Decimal {
         }
     }
 
+    pub fn is_money(&self) -> bool {
+        self.money_scale.is_some()
+    }
+
     /// Whether NaN and the infinities have no form here.
     pub fn is_finite_only(&self) -> bool {
         self.money_scale.is_none()
-            && matches!(self.form, Form::Bytes(_) | Form::SchemaNumber(_) | Form::VariableScale)
+            && matches!(
+                self.form,
+                DecimalForm::Bytes(_) | DecimalForm::SchemaNumber(_) | DecimalForm::VariableScale
+            )
     }
 
     pub fn zero(&self) -> String {
         json::rendered(|out| match self.form {
-            Form::Number | Form::SchemaNumber(_) => write_scaled(out, 0, self.scale.clamp(0, 18)),
-            Form::Double => json::float(out, 0.0),
-            Form::String => json::string(out, &format!("{:.*}", self.scale.max(0) as usize, 0.0)),
-            Form::Bytes(_) => json::string(out, "AA=="),
-            Form::VariableScale => out.extend_from_slice(br#"{"scale":0,"value":"AA=="}"#),
+            DecimalForm::Number | DecimalForm::SchemaNumber(_) => {
+                write_scaled(out, 0, self.scale.clamp(0, 18))
+            }
+            DecimalForm::Double => json::float(out, 0.0),
+            DecimalForm::String => json::string(out, &format!("{:.*}", self.scale.max(0) as usize, 0.0)),
+            DecimalForm::Bytes(_) => json::string(out, "AA=="),
+            DecimalForm::VariableScale => out.extend_from_slice(br#"{"scale":0,"value":"AA=="}"#),
         })
     }
 }

@@ -1,7 +1,7 @@
 //! `json` and `jsonb`, nested in the event or as a string.
 
 use super::Writer;
-use crate::datum::jsonb::{Container, Item, Shape};
+use crate::datum::jsonb::{Container, ContainerKind, Item};
 use crate::datum::numeric::Numeric;
 use crate::error::{Fault, Written};
 use crate::json;
@@ -13,21 +13,21 @@ pub fn write_json(w: &mut Writer, text: &[u8]) -> Written {
     Ok(())
 }
 
-/// With `QUOTED`, a string of exactly the text that PostgreSQL prints; otherwise the document, compact.
-/// Nesting is bounded only by the value's size, so the walk keeps its own stack.
+/// Writes a jsonb. With `QUOTED`, it is a string of exactly the text that PostgreSQL prints; otherwise the document,
+/// compact. Nesting is bounded only by the value's size, so the walk keeps its own stack.
 pub fn write_jsonb<const QUOTED: bool>(w: &mut Writer, document: &[u8]) -> Written {
     if QUOTED {
         w.out.push(b'"');
     }
     w.scratch.containers.clear();
     let mut container = Container::open(document, 0)?;
-    open(w, container.shape);
+    open(w, container.kind);
     loop {
         if container.remaining == 0 {
-            match container.shape {
-                Shape::Object => w.out.push(b'}'),
-                Shape::Array => w.out.push(b']'),
-                Shape::Scalar => {}
+            match container.kind {
+                ContainerKind::Object => w.out.push(b'}'),
+                ContainerKind::Array => w.out.push(b']'),
+                ContainerKind::Scalar => {}
             }
             match w.scratch.containers.pop() {
                 Some(parent) => container = parent,
@@ -35,7 +35,7 @@ pub fn write_jsonb<const QUOTED: bool>(w: &mut Writer, document: &[u8]) -> Writt
             }
         } else {
             w.check_limit()?;
-            if container.shape == Shape::Object {
+            if container.kind == ContainerKind::Object {
                 write_string::<QUOTED>(w, container.next_key(document)?)?;
                 if QUOTED { w.put(b": ") } else { w.out.push(b':') }
             }
@@ -50,7 +50,7 @@ pub fn write_jsonb<const QUOTED: bool>(w: &mut Writer, document: &[u8]) -> Writt
                 Item::Container(child) => {
                     w.scratch.containers.push(container);
                     container = child;
-                    open(w, container.shape);
+                    open(w, container.kind);
                     continue;
                 }
             }
@@ -66,11 +66,11 @@ pub fn write_jsonb<const QUOTED: bool>(w: &mut Writer, document: &[u8]) -> Writt
 }
 
 #[inline(always)]
-fn open(w: &mut Writer, shape: Shape) {
-    match shape {
-        Shape::Object => w.out.push(b'{'),
-        Shape::Array => w.out.push(b'['),
-        Shape::Scalar => {}
+fn open(w: &mut Writer, kind: ContainerKind) {
+    match kind {
+        ContainerKind::Object => w.out.push(b'{'),
+        ContainerKind::Array => w.out.push(b'['),
+        ContainerKind::Scalar => {}
     }
 }
 

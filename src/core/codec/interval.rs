@@ -30,7 +30,8 @@ pub fn write(out: &mut Vec<u8>, value: &[u8], mode: IntervalMode) -> Written {
     Ok(())
 }
 
-/// Each part has its own sign. Debezium writes `every_part`; PostgreSQL leaves out the zeros.
+/// Writes an ISO 8601 duration. Each part has its own sign. Debezium writes `every_part`; PostgreSQL leaves out the
+/// zeros.
 fn write_duration(out: &mut Vec<u8>, months: i64, days: i64, micros: i64, every_part: bool) {
     let part = |out: &mut Vec<u8>, amount: i64, unit: u8| {
         if every_part || amount != 0 {

@@ -1,6 +1,6 @@
 //! Habits of Java that show in Debezium's values.
 
-/// `String.hashCode`.
+/// Computes `String.hashCode`.
 pub fn hash(utf8: &[u8]) -> u32 {
     let units = String::from_utf8_lossy(utf8);
     units.encode_utf16().fold(0, |hash: u32, unit| hash.wrapping_mul(31).wrapping_add(unit.into()))

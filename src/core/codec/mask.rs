@@ -23,8 +23,17 @@ pub enum Mask {
     Truncate(usize),
 }
 
+/// Runs `write` with more room: the event's limit is for what is sent, not for the value before its mask.
+fn before_mask<'a, T>(w: &mut Writer<'a>, write: impl FnOnce(&mut Writer<'a>) -> T) -> T {
+    let limit = w.limit;
+    w.limit = limit.max(w.out.len() + UNMASKED_BYTES);
+    let written = write(w);
+    w.limit = limit;
+    written
+}
+
 impl Mask {
-    /// `None` if the rule does not apply to the type. Debezium hides only character types.
+    /// Makes a column's mask. `None` if the rule does not apply to the type. Debezium hides only character types.
     pub fn new(rule: &MaskRule, data_type: &Type, codec: &Codec, modes: &ValueModes) -> Option<Self> {
         let is_string = codec.schema().kind == Kind::String;
         let is_character = matches!(data_type.kind, TypeKind::Text | TypeKind::Name | TypeKind::Enum(_));
@@ -42,6 +51,15 @@ impl Mask {
         }
     }
 
+    /// Gives a text that differs between masks that write different values, and that holds no salt.
+    pub fn describe(&self) -> String {
+        match self {
+            Self::Fixed(json) => json.clone(),
+            Self::Hash(hash, digits) => format!("{} {digits}", hash.hex(&[])),
+            Self::Truncate(len) => len.to_string(),
+        }
+    }
+
     pub fn write(&self, w: &mut Writer, codec: &Codec, value: &[u8]) -> Written {
         match (self, codec) {
             (Self::Fixed(json), _) => {
@@ -50,7 +68,8 @@ impl Mask {
             }
             (Self::Truncate(len), Codec::Bytes(BinaryMode::Bytes)) => cut_bytes(w, value, *len),
             (Self::Truncate(len), Codec::OutputBytes(output, BinaryMode::Bytes)) => {
-                let text = w.utf8(w.host.text_of(output, value));
+                let text = before_mask(w, |w| w.text_of(output, value))?;
+                let text = w.utf8(&text);
                 cut_bytes(w, text, *len)
             }
             (_, Codec::Text | Codec::JsonString) => {
@@ -58,12 +77,8 @@ impl Mask {
                 self.write_text(w, text)
             }
             _ => {
-                // The event's limit is for what is sent, not for the value before its mask.
-                let (start, limit) = (w.out.len(), w.limit);
-                w.limit = limit.max(start + UNMASKED_BYTES);
-                let written = codec.write(w, value);
-                w.limit = limit;
-                written?;
+                let start = w.out.len();
+                before_mask(w, |w| codec.write(w, value))?;
                 let json = w.out.split_off(start);
                 self.write_json(w, &json, codec.is_embedded())
             }

@@ -7,31 +7,38 @@ mod choose;
 mod decimal;
 mod document;
 mod hstore;
+mod input;
 mod interval;
 mod java;
 mod mask;
-mod misfit;
+mod mismatch;
 mod nested;
+mod nested_text;
 mod spatial;
 mod stand_in;
 mod temporal;
+#[cfg(test)]
+mod tests;
 mod vector;
 mod writer;
 
-use rustc_hash::FxHashMap;
+use std::rc::Rc;
 
 pub use mask::Mask;
-pub use misfit::Misfit;
+pub use mismatch::SchemaMismatch;
 pub use temporal::{MICROS_FROM_1970_TO_2000, record_millis};
 pub use writer::{Loss, Scratch, Writer, binary, binary_len};
 
 use crate::datum::{bytes_at, f32_at, f64_at, i16_at, i32_at, i64_at, u8_at, u32_at};
 use crate::error::{Fault, Written};
+use crate::host::Host;
 use crate::json;
-use crate::model::TextOutput;
+use crate::model::{Labels, TextOutput};
 use crate::options::{BinaryMode, IntervalMode};
 use crate::schema::{Kind, Schema};
 
+/// The limit of [`Codec::json`]. A larger default is left to the backfill.
+const MAX_VALUE_BYTES: usize = 64 << 10;
 const JSON_SCHEMA: &str = "io.debezium.data.Json";
 const TSVECTOR_SCHEMA: &str = "io.debezium.data.Tsvector";
 
@@ -55,7 +62,7 @@ pub enum Codec {
     JsonbEmbedded,
     Temporal(temporal::Temporal),
     Interval(IntervalMode),
-    Enum(Box<Labels>),
+    Enum(Rc<Labels>),
     Bits(bits::Bits),
     Hstore {
         as_map: bool,
@@ -69,13 +76,9 @@ pub enum Codec {
     /// The type's own text as bytes, which is how Debezium sends what it does not know.
     OutputBytes(TextOutput, BinaryMode),
     /// The same for a geometric type, whose text Debezium gets through the JDBC driver.
-    ShapeBytes(TextOutput, BinaryMode),
-}
-
-pub struct Labels {
-    /// Each label's oid and its JSON string.
-    quoted: FxHashMap<u32, String>,
-    allowed: String,
+    GeometricBytes(TextOutput, BinaryMode),
+    /// Text in the place of a value whose parts cannot be named. If it has parts, the event says that it lacks them.
+    Undescribed,
 }
 
 impl Codec {
@@ -120,6 +123,13 @@ impl Codec {
             Self::JsonbEmbedded => document::write_jsonb::<false>(w, value)?,
             Self::Temporal(temporal) => temporal.write(w.out, value)?,
             Self::Interval(mode) => interval::write(w.out, value, *mode)?,
+            Self::Undescribed => {
+                w.string(value)?;
+                if matches!(value.first(), Some(b'(' | b'[' | b'{')) {
+                    w.loss = Loss::Characters;
+                }
+            }
+            Self::Enum(labels) if labels.are_text => w.string(value)?,
             Self::Enum(labels) => {
                 w.put(labels.quoted.get(&u32_at(value, 0)?).ok_or(Fault::Malformed)?.as_bytes())
             }
@@ -129,19 +139,28 @@ impl Codec {
             Self::Vector(vector) => vector.write(w, value)?,
             Self::Array(array) => array.write(w, value)?,
             Self::Composite(composite) => composite.write(w, value)?,
-            Self::Output(output, _) => w.printed(w.host.text_of(output, value))?,
-            Self::ShapeBytes(output, mode) => {
-                w.binary(java::with_doubles(w.host.text_of(output, value)).as_bytes(), *mode)?
+            Self::Output(output, _) => w.printed(&w.text_of(output, value)?)?,
+            Self::GeometricBytes(output, mode) => {
+                w.binary(java::with_doubles(&w.text_of(output, value)?).as_bytes(), *mode)?
             }
             Self::OutputBytes(output, mode) => {
-                let text = w.utf8(w.host.text_of(output, value));
+                let text = w.text_of(output, value)?;
+                let text = w.utf8(&text);
                 w.binary(text, *mode)?;
             }
         }
         Ok(())
     }
 
-    /// The schema of a required value.
+    /// Writes one value outside a row. `None` if it is large, or cannot be written whole.
+    pub fn json(&self, value: &[u8], host: &dyn Host) -> Option<String> {
+        let (mut out, mut scratch) = (Vec::new(), Scratch::default());
+        let mut writer = Writer::new(&mut out, &mut scratch, host, MAX_VALUE_BYTES);
+        self.write(&mut writer, value).and_then(|()| writer.check_limit()).ok()?;
+        (writer.loss == Loss::None).then(|| String::from_utf8(out).ok())?
+    }
+
+    /// Returns the schema of a required value.
     pub fn schema(&self) -> Schema {
         match self {
             Self::Bool => Kind::Boolean.required(),
@@ -151,9 +170,11 @@ impl Codec {
             Self::Float4 => Kind::Float.required(),
             Self::Float8 => Kind::Double.required(),
             Self::Decimal(decimal) => decimal.schema(),
-            Self::Int8String | Self::Text | Self::Name | Self::Output(_, None) => Kind::String.required(),
+            Self::Int8String | Self::Text | Self::Name | Self::Undescribed | Self::Output(_, None) => {
+                Kind::String.required()
+            }
             Self::Uuid => Kind::String.logical("io.debezium.data.Uuid"),
-            Self::Bytes(mode) | Self::OutputBytes(_, mode) | Self::ShapeBytes(_, mode) => {
+            Self::Bytes(mode) | Self::OutputBytes(_, mode) | Self::GeometricBytes(_, mode) => {
                 binary_schema(*mode)
             }
             // The options refuse embedded documents together with schemas.

@@ -10,7 +10,7 @@ use crate::options::BinaryMode;
 use crate::schema::{Kind, Schema};
 
 impl Codec {
-    /// For a NOT NULL column without a default.
+    /// Returns the JSON that fills a NOT NULL column without a default.
     pub fn zero(&self) -> String {
         match self {
             Self::Decimal(decimal) => decimal.zero(),
@@ -26,7 +26,7 @@ impl Codec {
         }
     }
 
-    /// For a column whose default calls a function. Debezium knows none for the other types.
+    /// Returns the JSON that fills a column whose default calls a function. Debezium knows none for the other types.
     pub fn function_default(&self) -> Option<String> {
         match self {
             Self::Uuid => Some(json::rendered(|out| write_uuid(out, [0; 16]))),
@@ -45,7 +45,7 @@ impl Codec {
         let quoted = json::quoted(placeholder);
         let bytes = |mode| json::rendered(|out| binary(out, placeholder.as_bytes(), mode));
         match self {
-            Self::Bytes(mode) | Self::OutputBytes(_, mode) | Self::ShapeBytes(_, mode) => {
+            Self::Bytes(mode) | Self::OutputBytes(_, mode) | Self::GeometricBytes(_, mode) => {
                 Some(if *mode == BinaryMode::Hex { quoted } else { bytes(*mode) })
             }
             Self::Hstore { as_map: true } => Some(format!("{{{quoted}:{quoted}}}")),
@@ -66,7 +66,7 @@ impl Codec {
     }
 }
 
-/// Java's `UUID.nameUUIDFromBytes`.
+/// Computes Java's `UUID.nameUUIDFromBytes`.
 fn name_based_uuid(name: &str) -> [u8; 16] {
     let mut bytes: [u8; 16] = Md5::digest(name).into();
     bytes[6] = bytes[6] & 0x0f | 0x30;

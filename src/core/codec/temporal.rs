@@ -182,7 +182,7 @@ fn write_time(out: &mut Vec<u8>, micros: i64, unit: Unit) {
     }
 }
 
-/// As PostgreSQL prints it: the offset's minutes and seconds only where they are needed.
+/// Writes a `timetz` as PostgreSQL prints it: the offset's minutes and seconds only where they are needed.
 fn write_time_with_offset(out: &mut Vec<u8>, micros: i64, seconds_west: i32) {
     quoted(out, Unit::Iso, |out| {
         calendar::write_time(out, micros, Fraction::Shortest);
@@ -212,7 +212,7 @@ pub fn record_millis(value: &[u8]) -> Option<i64> {
     (micros >= 0).then_some(micros / 1000)
 }
 
-/// `None` if the number would overflow or read as infinity.
+/// Converts a timestamp to a count of units since 1970. `None` if the number would overflow or read as infinity.
 fn since_1970(micros: i64, unit: Unit) -> Option<i64> {
     if micros == i64::MAX || micros == i64::MIN {
         let marker = if micros > 0 { INFINITY_MICROS } else { NEGATIVE_INFINITY_MICROS };

@@ -56,7 +56,8 @@ pub fn sparse_fields(index: &Kind) -> Kind {
     Kind::of_fields([("dimensions", index.clone().required()), ("vector", entries.required())])
 }
 
-/// `{1:0.5,3:2}/5`. Connect writes a map whose keys are not strings as a list of pairs.
+/// Writes a sparse vector from text like `{1:0.5,3:2}/5`. Connect writes a map whose keys are not strings as a list of
+/// pairs.
 fn write_sparse(w: &mut Writer, text: &str) -> Written {
     let (entries, dimensions) = text.split_once('/').ok_or(Fault::Malformed)?;
     w.put(b"{\"dimensions\":");

@@ -15,34 +15,57 @@ const SMALL_VALUE: usize = 4096;
 /// Buffers that outlive a row, so that rows allocate nothing.
 #[derive(Default)]
 pub struct Scratch {
-    pub bytes: Vec<u8>,
-    pub containers: Vec<jsonb::Container>,
+    pub(super) bytes: Vec<u8>,
+    pub(super) containers: Vec<jsonb::Container>,
 }
 
 /// What was lost while writing a value that still could be written.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Loss {
     None,
-    /// Bytes that are no character became U+FFFD.
+    /// Bytes that are no character became U+FFFD, or a value with parts became its text.
     Characters,
     /// A NaN or infinity became null.
     Number,
 }
 
+/// Appends JSON to a buffer, up to a limit.
 pub struct Writer<'a> {
     pub out: &'a mut Vec<u8>,
-    pub scratch: &'a mut Scratch,
-    pub host: &'a dyn Host,
-    pub encoding: Encoding,
+    pub(super) scratch: &'a mut Scratch,
+    pub(super) host: &'a dyn Host,
+    encoding: Encoding,
     /// The length that `out` must not pass.
-    pub limit: usize,
-    pub loss: Loss,
+    pub(super) limit: usize,
+    pub(super) loss: Loss,
 }
 
 impl<'a> Writer<'a> {
     pub fn new(out: &'a mut Vec<u8>, scratch: &'a mut Scratch, host: &'a dyn Host, room: usize) -> Self {
         let limit = out.len().saturating_add(room);
         Self { out, scratch, host, encoding: host.encoding(), limit, loss: Loss::None }
+    }
+
+    /// Takes text as UTF-8 from here on, whatever the database's encoding is.
+    pub fn assume_utf8(&mut self) {
+        self.encoding = Encoding::Utf8;
+    }
+
+    /// How many more bytes fit the limit.
+    #[inline]
+    pub fn room(&self) -> usize {
+        self.limit.saturating_sub(self.out.len())
+    }
+
+    /// Whether nothing is lost and the limit is kept.
+    #[inline(always)]
+    pub fn is_intact(&self) -> bool {
+        self.loss == Loss::None && self.out.len() <= self.limit
+    }
+
+    /// Returns what was lost since the last call.
+    pub fn take_loss(&mut self) -> Loss {
+        std::mem::replace(&mut self.loss, Loss::None)
     }
 
     #[inline(always)]

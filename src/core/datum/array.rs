@@ -1,6 +1,6 @@
 //! Arrays: dimensions, a null bitmap and the elements in row order.
 
-use super::{Form, Span, align_up, is_null, next_value, slice, u32_at};
+use super::{Form, Span, align_up, i32_at, is_null, next_value, slice, u32_at};
 use crate::error::Fault;
 use crate::model::Storage;
 
@@ -40,6 +40,20 @@ impl<'a> Array<'a> {
     /// The length of each dimension; none for an empty array.
     pub fn lengths(&self) -> &[u32] {
         &self.lengths[..self.dimensions]
+    }
+
+    /// The first subscript of each dimension.
+    pub fn lower_bounds(value: &[u8]) -> Result<Vec<i32>, Fault> {
+        let dimensions = u32_at(value, 0)? as usize;
+        (0..dimensions).map(|index| i32_at(value, LENGTHS_AT + 4 * (dimensions + index))).collect()
+    }
+
+    /// The number of elements. Each takes at least a bit.
+    pub fn count(&self) -> Result<usize, Fault> {
+        let most = self.bitmap.map_or(self.data.len(), |bits| 8 * bits.len());
+        let times = |count: usize, &length: &u32| count.checked_mul(length as usize);
+        let count = self.lengths().iter().try_fold(usize::from(self.dimensions > 0), times);
+        count.filter(|&count| count <= most).ok_or(Fault::Malformed)
     }
 
     pub fn has_nulls(&self) -> bool {

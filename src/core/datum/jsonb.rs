@@ -19,7 +19,7 @@ pub enum Item<'a> {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Shape {
+pub enum ContainerKind {
     Object,
     Array,
     /// A document that is one bare value, stored as an array of one.
@@ -48,7 +48,7 @@ impl Entries {
 /// A cursor over one container. It holds offsets only, so that a stack of them can outlive the document.
 #[derive(Clone, Copy)]
 pub struct Container {
-    pub shape: Shape,
+    pub kind: ContainerKind,
     pub remaining: usize,
     data_at: usize,
     keys: Entries,
@@ -62,18 +62,21 @@ impl Container {
         let count = (header & COUNT_OR_LENGTH) as usize;
         let keys = Entries { entry_at: at + 4, offset: 0 };
         let mut values = keys;
-        let shape = if header & HEADER_OBJECT != 0 {
+        let kind = if header & HEADER_OBJECT != 0 {
             // All keys come before the first value.
             for _ in 0..count {
                 values.advance(document)?;
             }
-            Shape::Object
+            ContainerKind::Object
         } else if header & HEADER_SCALAR != 0 {
-            Shape::Scalar
+            if count != 1 {
+                return Err(Fault::Malformed);
+            }
+            ContainerKind::Scalar
         } else {
-            Shape::Array
+            ContainerKind::Array
         };
-        Ok(Self { shape, remaining: count, data_at: values.entry_at + 4 * count, keys, values })
+        Ok(Self { kind, remaining: count, data_at: values.entry_at + 4 * count, keys, values })
     }
 
     #[inline(always)]

@@ -2,9 +2,13 @@
 //! data gives [`Fault::Malformed`] and never a read outside the tuple.
 
 pub mod array;
-pub mod jsonb;
-pub mod numeric;
+pub(crate) mod jsonb;
+pub(crate) mod numeric;
+pub(crate) mod range;
+#[cfg(test)]
+mod tests;
 pub mod tuple;
+mod version;
 
 use crate::error::Fault;
 use crate::model::Storage;
@@ -41,7 +45,7 @@ pub enum Form {
     Toasted,
     /// The tuple is older than the attribute.
     Missing,
-    /// Left out to make the event fit.
+    /// Left out to make the event fit, or because it is older than its type.
     Oversize,
     /// The same, for a value that an update left alone.
     OversizeUnchanged,

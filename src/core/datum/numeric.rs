@@ -34,13 +34,15 @@ impl<'a> Numeric<'a> {
             0x8..=0xb => (header & 0x2000 != 0, (header << 9) as i16 >> 9, header >> 7 & 0x3f, 2),
             _ => (header & 0x4000 != 0, i16_at(value, 2)?, header & 0x3fff, 4),
         };
-        let groups = value[groups_at..].as_chunks().0;
-        Ok(Self::Finite(Finite {
-            negative,
-            weight: weight.into(),
-            display_scale: display_scale.into(),
-            groups,
-        }))
+        let groups: &[[u8; 2]] = value[groups_at..].as_chunks().0;
+        let number = Finite { negative, weight: weight.into(), display_scale: display_scale.into(), groups };
+        // Either would be printed with a leading zero, which JSON forbids, or as other digits.
+        if groups.iter().any(|group| u16::from_le_bytes(*group) > 9999)
+            || (weight > 0 && number.group(0) == 0)
+        {
+            return Err(Fault::Malformed);
+        }
+        Ok(Self::Finite(number))
     }
 }
 
@@ -51,13 +53,13 @@ pub enum Unscaled {
 }
 
 impl Finite<'_> {
-    /// Leading and trailing zero groups are not stored.
+    /// Returns a group of four digits. Leading and trailing zero groups are not stored.
     #[inline(always)]
     fn group(&self, index: i32) -> u32 {
         self.groups.get(index as usize).map_or(0, |bytes| u16::from_le_bytes(*bytes).into())
     }
 
-    /// Plain digits with the scale kept, as PostgreSQL prints them.
+    /// Writes plain digits with the scale kept, as PostgreSQL prints them.
     #[inline(always)]
     pub fn write(&self, out: &mut Vec<u8>) {
         if self.negative {
@@ -132,24 +134,67 @@ impl Finite<'_> {
     }
 }
 
-/// Plain digits as a tuple would hold them. `None` for other text, or for a number that does not fit the `scale`.
-pub fn stored(text: &str, scale: Option<usize>) -> Option<Vec<u8>> {
-    const MAX_DIGITS: usize = 1000;
-    let digits = text.strip_prefix('-').unwrap_or(text);
-    let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
+/// Appends plain digits in the stored form, without a varlena header. The `scale` defaults to the text's own.
+/// `None` for other text, or for a number that does not fit the scale.
+pub fn store(out: &mut Vec<u8>, text: &[u8], scale: Option<usize>) -> Option<()> {
+    store_up_to(out, text, scale, [1000, 1000])
+}
+
+/// Does the same for any number that the server can print.
+pub fn store_printed(out: &mut Vec<u8>, text: &[u8]) -> Option<()> {
+    let special: u16 = match text {
+        b"NaN" => 0xc000,
+        b"Infinity" => 0xd000,
+        b"-Infinity" => 0xf000,
+        b"" | b"-" => return None,
+        _ => return store_up_to(out, text, None, [131_072, 16_383]),
+    };
+    out.extend_from_slice(&special.to_le_bytes());
+    Some(())
+}
+
+/// `most` limits the digits before the point, and those after it.
+fn store_up_to(out: &mut Vec<u8>, text: &[u8], scale: Option<usize>, most: [usize; 2]) -> Option<()> {
+    let unsigned = text.strip_prefix(b"-").unwrap_or(text);
+    let (whole, fraction) = unsigned.split_at(unsigned.iter().take_while(|&&byte| byte != b'.').count());
+    let fraction = fraction.get(1..).unwrap_or_default();
     let scale = scale.unwrap_or(fraction.len());
-    let is_plain = whole.bytes().chain(fraction.bytes()).all(|digit| digit.is_ascii_digit());
-    if !is_plain || whole.len().max(scale) > MAX_DIGITS || fraction.trim_end_matches('0').len() > scale {
+    let digits = || whole.iter().chain(fraction);
+    let fits =
+        whole.len() <= most[0] && scale <= most[1] && fraction.iter().skip(scale).all(|&digit| digit == b'0');
+    if !fits || !digits().all(u8::is_ascii_digit) {
         return None;
     }
-    let (before, after) = (whole.len().next_multiple_of(4), fraction.len().next_multiple_of(4));
-    let padded = format!("{whole:0>before$}{fraction:0<after$}");
-    let group = |digits: &[u8]| digits.iter().fold(0, |sum, digit| 10 * sum + u16::from(digit - b'0'));
-    let groups: Vec<_> = padded.as_bytes().chunks(4).map(group).collect();
-    let first = groups.iter().position(|group| *group != 0).unwrap_or(0);
-    let end = groups.iter().rposition(|group| *group != 0).map_or(0, |last| last + 1);
-    let sign = if digits.len() < text.len() && end > 0 { 0x4000 } else { 0 };
-    let weight = if end == 0 { 0 } else { (before / 4) as i16 - 1 - first as i16 };
-    let header = [sign | scale as u16, weight as u16];
-    Some(header.iter().chain(&groups[first..end]).flat_map(|word| word.to_le_bytes()).collect())
+
+    // Places count from the start of the first group, which zeros fill up.
+    let whole_groups = whole.len().div_ceil(4);
+    let significant =
+        || (4 * whole_groups - whole.len()..).zip(digits()).filter(|(_, digit)| **digit != b'0');
+    let first = significant().next().map(|(place, _)| place / 4);
+    let weight = first.map_or(0, |first| (whole_groups as i32 - 1 - first as i32) as i16);
+    let is_negative = u16::from(first.is_some() && unsigned.len() < text.len());
+    if scale < 64 && (-64..64).contains(&weight) {
+        let short_header = 0x8000 | is_negative << 13 | (scale as u16) << 7 | weight.cast_unsigned() & 0x7f;
+        out.extend_from_slice(&short_header.to_le_bytes());
+    } else {
+        out.extend_from_slice(&(is_negative << 14 | scale as u16).to_le_bytes());
+        out.extend_from_slice(&weight.to_le_bytes());
+    }
+    let Some(mut index) = first else { return Some(()) };
+    let mut group = 0u16;
+    for (place, digit) in significant() {
+        while index < place / 4 {
+            out.extend_from_slice(&std::mem::take(&mut group).to_le_bytes());
+            index += 1;
+        }
+        group += u16::from(digit - b'0') * [1000, 100, 10, 1][place % 4];
+    }
+    out.extend_from_slice(&group.to_le_bytes());
+    Some(())
+}
+
+/// Returns what [`store`] appends.
+pub fn stored(text: &str, scale: Option<usize>) -> Option<Vec<u8>> {
+    let mut out = Vec::new();
+    store(&mut out, text.as_bytes(), scale).map(|()| out)
 }

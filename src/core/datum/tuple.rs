@@ -21,7 +21,7 @@ pub struct Tuple<'a> {
 }
 
 impl<'a> Tuple<'a> {
-    /// From a heap tuple with its header.
+    /// Opens a heap tuple with its header.
     pub fn heap(tuple: &'a [u8]) -> Result<Self, Fault> {
         Self::composite(slice(tuple, VARLENA_HEADER, tuple.len())?)
     }
@@ -36,6 +36,11 @@ impl<'a> Tuple<'a> {
             index: 0,
             offset: 0,
         })
+    }
+
+    /// How many attributes it was made with.
+    pub fn stored(&self) -> usize {
+        self.stored
     }
 
     /// Finds every attribute, and returns the data that the spans are of.

@@ -2,94 +2,18 @@
 
 use std::cell::Cell;
 
-use crate::datum::tuple::Tuple;
+use super::row::{ColumnValue, DeformedRow};
 use crate::datum::{Form, Span};
-use crate::error::Result;
 use crate::host::Host;
 use crate::model::Identity;
 use crate::options::{AfterImage, BeforeImage, Settings};
-use crate::plan::{ColumnPlan, Plan};
-use crate::shape::{RecordKind, Side};
+use crate::plan::ColumnPlan;
+use crate::record::{RecordKind, Side};
+use crate::template::PreparedPlan;
 
-/// A tuple whose attributes have been located.
+/// Which columns an image has.
 #[derive(Clone, Copy)]
-pub struct Row<'a> {
-    data: &'a [u8],
-    /// Cells, so that an oversized value can be struck out between tries.
-    spans: &'a [Cell<Span>],
-}
-
-impl<'a> Row<'a> {
-    pub fn new(data: &'a [u8], spans: &'a mut [Span]) -> Self {
-        Self { data, spans: Cell::from_mut(spans).as_slice_of_cells() }
-    }
-
-    #[inline]
-    pub fn read(plan: &Plan, tuple: &'a [u8], spans: &'a mut Vec<Span>) -> Result<Self> {
-        spans.resize(plan.storage.len(), Span::empty(Form::Null));
-        let located = Tuple::heap(tuple).and_then(|tuple| tuple.locate(&plan.storage, spans));
-        let data = located.map_err(|fault| fault.at(&format!("a row of table {}", plan.name)))?;
-        Ok(Self::new(data, spans))
-    }
-
-    /// The value, if it lies in the tuple as it is.
-    #[inline(always)]
-    pub fn plain(&self, column: &ColumnPlan) -> Option<&'a [u8]> {
-        self.spans
-            .get(column.position)
-            .map(Cell::get)
-            .filter(|span| span.form == Form::Plain)
-            .map(|span| span.of(self.data))
-    }
-
-    /// Lets the host fetch the values that are in the TOAST table, as it does compressed ones.
-    pub fn following_toast(self) -> Self {
-        for span in self.spans.iter().filter(|span| span.get().form == Form::Toasted) {
-            span.set(Span { form: Form::Packed, ..span.get() });
-        }
-        self
-    }
-
-    #[inline]
-    fn value(&self, column: &'a ColumnPlan) -> Value<'a> {
-        let span = self.spans.get(column.position).map_or(Span::empty(Form::Null), Cell::get);
-        match span.form {
-            Form::Plain => Value::Plain(span.of(self.data)),
-            Form::Packed => Value::Packed(span.of(self.data)),
-            Form::Toasted => Value::Toasted,
-            Form::Oversize | Form::OversizeUnchanged => Value::Withheld,
-            Form::Null | Form::Missing if column.is_virtual => Value::Withheld,
-            Form::Null => Value::Null,
-            Form::Missing => column.missing.as_deref().map_or(Value::Null, Value::Plain),
-        }
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Value<'a> {
-    Plain(&'a [u8]),
-    Packed(&'a [u8]),
-    Null,
-    /// Unchanged, and not in the WAL.
-    Toasted,
-    /// Too large, or virtual.
-    Withheld,
-    /// Outside the replica identity.
-    Unlogged,
-}
-
-impl<'a> Value<'a> {
-    pub fn bytes(self, host: &'a dyn Host) -> Option<&'a [u8]> {
-        match self {
-            Self::Plain(bytes) => Some(bytes),
-            Self::Packed(packed) => Some(host.unpack(packed)),
-            _ => None,
-        }
-    }
-}
-
-#[derive(Clone, Copy)]
-pub enum Image<'a> {
+pub enum ImageColumns<'a> {
     Null,
     Columns(&'a [usize]),
     /// The key and the columns that changed.
@@ -98,19 +22,43 @@ pub enum Image<'a> {
 
 #[derive(Clone, Copy)]
 pub struct Change<'a> {
-    pub plan: &'a Plan,
-    pub old: Option<Row<'a>>,
-    pub new: Option<Row<'a>>,
-    pub before: Image<'a>,
-    pub after: Image<'a>,
+    pub plan: &'a PreparedPlan,
+    pub old: Option<DeformedRow<'a>>,
+    pub new: Option<DeformedRow<'a>>,
+    pub before: ImageColumns<'a>,
+    pub after: ImageColumns<'a>,
     /// The WAL does not hold the old row as it was asked for.
     pub lacks_old_row: bool,
 }
 
 impl<'a> Change<'a> {
-    /// Without images until [`Change::as_event`] chooses them.
-    pub fn new(plan: &'a Plan, old: Option<Row<'a>>, new: Option<Row<'a>>) -> Self {
-        Self { plan, old, new, before: Image::Null, after: Image::Null, lacks_old_row: false }
+    /// Makes a change that has no images until [`Change::as_event`] chooses them.
+    pub fn new(plan: &'a PreparedPlan, old: Option<DeformedRow<'a>>, new: Option<DeformedRow<'a>>) -> Self {
+        Self { plan, old, new, before: ImageColumns::Null, after: ImageColumns::Null, lacks_old_row: false }
+    }
+
+    /// Strikes out the values that are older than their types, before anything reads them.
+    #[inline]
+    pub fn checked(self, host: &dyn Host) -> Self {
+        if !self.plan.versioned.is_empty() {
+            self.withhold_outdated(host);
+        }
+        self
+    }
+
+    #[inline(never)]
+    fn withhold_outdated(&self, host: &dyn Host) {
+        for (index, output) in &self.plan.versioned {
+            for (side, row) in [(Side::Before, self.old), (Side::After, self.new)] {
+                let Some(value) = row.map(|row| row.value(&self.plan.columns[*index])) else { continue };
+                let mut check = |host: &dyn Host| {
+                    if value.bytes(host).is_some_and(|bytes| output.is_outdated(bytes, host)) {
+                        self.withhold(side, *index, host);
+                    }
+                };
+                if let ColumnValue::Packed(_) = value { host.briefly(&mut check) } else { check(host) }
+            }
+        }
     }
 
     pub fn has_whole_old_row(&self) -> bool {
@@ -125,17 +73,17 @@ impl<'a> Change<'a> {
         if is_update || kind.is_delete() {
             let identified = self.old.is_some() || (is_update && plan.identity != Identity::Nothing);
             let available = match self.old {
-                None => Image::Null,
-                Some(_) if plan.fills(settings) => Image::Columns(&plan.sent),
-                Some(_) => Image::Columns(&plan.logged_image),
+                None => ImageColumns::Null,
+                Some(_) if plan.fills(settings) => ImageColumns::Columns(&plan.sent),
+                Some(_) => ImageColumns::Columns(&plan.logged_image),
             };
             self.before = match plan.before {
-                _ if !identified => Image::Null,
-                BeforeImage::None if is_update => Image::Null,
+                _ if !identified => ImageColumns::Null,
+                BeforeImage::None if is_update => ImageColumns::Null,
                 BeforeImage::None | BeforeImage::Key if is_update || plan.key_is_logged => {
-                    Image::Columns(&plan.key_image)
+                    ImageColumns::Columns(&plan.key_image)
                 }
-                BeforeImage::Changed if whole && is_update => Image::Changed,
+                BeforeImage::Changed if whole && is_update => ImageColumns::Changed,
                 _ => available,
             };
             let needs_whole = matches!(plan.before, BeforeImage::Changed | BeforeImage::Full)
@@ -143,34 +91,36 @@ impl<'a> Change<'a> {
             self.lacks_old_row = !identified || (needs_whole && !whole);
         }
         self.after = match plan.after {
-            _ if self.new.is_none() || kind.is_delete() => Image::Null,
+            _ if self.new.is_none() || kind.is_delete() => ImageColumns::Null,
             // A row that nothing identifies is sent whole.
             AfterImage::Key if !plan.key.is_empty() || plan.identity != Identity::Nothing => {
-                Image::Columns(&plan.key_image)
+                ImageColumns::Columns(&plan.key_image)
             }
-            AfterImage::Changed if whole && is_update => Image::Changed,
-            _ => Image::Columns(&plan.sent),
+            AfterImage::Changed if whole && is_update => ImageColumns::Changed,
+            _ => ImageColumns::Columns(&plan.sent),
         };
         self
     }
 
-    pub fn image(&self, side: Side) -> Image<'a> {
+    pub fn image(&self, side: Side) -> ImageColumns<'a> {
         if side == Side::Before { self.before } else { self.after }
     }
 
     #[inline]
-    pub fn value(&self, side: Side, column: &'a ColumnPlan) -> Value<'a> {
+    pub fn value(&self, side: Side, column: &'a ColumnPlan) -> ColumnValue<'a> {
         let old = || self.old.filter(|_| column.logged).map(|old| old.value(column));
         let new = || self.new.map(|new| new.value(column));
         match side {
             Side::After => match new() {
-                Some(Value::Toasted) => old().filter(|old| *old != Value::Null).unwrap_or(Value::Toasted),
-                new => new.unwrap_or(Value::Null),
+                Some(ColumnValue::Toasted) => {
+                    old().filter(|old| *old != ColumnValue::Null).unwrap_or(ColumnValue::Toasted)
+                }
+                new => new.unwrap_or(ColumnValue::Null),
             },
             // An update logs the old key only if it changed.
-            Side::Before => {
-                old().or_else(|| new().filter(|_| self.takes_key_from_new_row())).unwrap_or(Value::Unlogged)
-            }
+            Side::Before => old()
+                .or_else(|| new().filter(|_| self.takes_key_from_new_row()))
+                .unwrap_or(ColumnValue::Unlogged),
         }
     }
 
@@ -183,14 +133,17 @@ impl<'a> Change<'a> {
     pub fn differs(&self, index: usize, host: &dyn Host) -> bool {
         let column = &self.plan.columns[index];
         match (self.value(Side::Before, column), self.value(Side::After, column)) {
-            (Value::Plain(old), Value::Plain(new)) => old != new,
-            (Value::Withheld, Value::Withheld) => {
+            (ColumnValue::Plain(old), ColumnValue::Plain(new)) => old != new,
+            (ColumnValue::Withheld, ColumnValue::Withheld) => {
                 self.span(Side::After, index).is_some_and(|span| span.get().form == Form::Oversize)
             }
             (old, new) if old == new => false,
-            (old @ (Value::Plain(_) | Value::Packed(_)), new @ (Value::Plain(_) | Value::Packed(_))) => {
+            (
+                old @ (ColumnValue::Plain(_) | ColumnValue::Packed(_)),
+                new @ (ColumnValue::Plain(_) | ColumnValue::Packed(_)),
+            ) => {
                 let len = |value| match value {
-                    Value::Packed(packed) => host.unpacked_len(packed),
+                    ColumnValue::Packed(packed) => host.unpacked_len(packed),
                     _ => value.bytes(host).map_or(0, <[u8]>::len),
                 };
                 len(old) != len(new) || old.bytes(host) != new.bytes(host)
@@ -208,9 +161,9 @@ impl<'a> Change<'a> {
     /// The columns of an image; none for a null one.
     pub fn columns<'s>(&'s self, side: Side, host: &'s dyn Host) -> impl Iterator<Item = usize> + 's {
         let (columns, only_changed): (&[usize], _) = match self.image(side) {
-            Image::Null => (&[], false),
-            Image::Columns(columns) => (columns, false),
-            Image::Changed => (&self.plan.sent, true),
+            ImageColumns::Null => (&[], false),
+            ImageColumns::Columns(columns) => (columns, false),
+            ImageColumns::Changed => (&self.plan.sent, true),
         };
         // Both lists are in table order, so one pass finds the key's columns.
         let mut key = self.plan.key_image.iter().peekable();
@@ -224,7 +177,7 @@ impl<'a> Change<'a> {
 
     fn span(&self, side: Side, index: usize) -> Option<&'a Cell<Span>> {
         let row = if side == Side::Before { self.old } else { self.new };
-        row?.spans.get(self.plan.columns[index].position)
+        row?.span(&self.plan.columns[index])
     }
 
     /// Strikes a value out, so that the placeholder takes its place. An unchanged one goes on both sides, or it

@@ -1,70 +1,86 @@
-//! From a subject to a finished record in the outgoing buffer.
+//! Turns a subject into a finished record in the outgoing buffer.
 
 use std::rc::Rc;
 
+use super::change::Change;
+use super::facts::{Facts, Stamps};
 use super::outgoing::Outgoing;
-use super::render::{Renderer, Stamps, Subject};
-use super::transaction::{Progress, Transaction};
-use super::values::{Failure, Gap, Values};
-use super::{Io, oversize};
-use crate::codec::{Scratch, Writer};
+use super::render::{MarkedRecord, answer, render};
+use super::subject::Subject;
+use super::transaction::{Transaction, TransactionState};
+use super::values::{ColumnFault, ValueBuffers, Values};
+use super::{Io, oversize, variant};
 use crate::error::{Error, Fault, Result};
-use crate::host::{Encoding, Host};
+use crate::host::Host;
 use crate::options::Settings;
-use crate::plan::Source;
-use crate::shape::{Template, Templates, Variant};
+use crate::record::{RecordKind, Variant};
+use crate::template::{Template, TemplateCache};
 
+/// Finds each record's template and fills it. It keeps only caches and buffers.
 pub struct Emitter {
-    pub settings: Rc<Settings>,
-    pub transaction: Transaction,
-    pub progress: Progress,
-    pub outgoing: Outgoing,
-    database: String,
-    /// For the records that belong to no table.
-    templates: Rc<Templates>,
-    variant: Variant,
-    scratch: Scratch,
-    gaps: Vec<Gap>,
+    settings: Rc<Settings>,
+    templates: TemplateCache,
+    buffers: ValueBuffers,
     stamps: Stamps,
 }
 
+/// The transaction that a record belongs to, and the buffer that it goes into.
+pub struct RecordBuffer<'a> {
+    pub transaction: &'a Transaction,
+    pub state: &'a mut TransactionState,
+    pub outgoing: &'a mut Outgoing,
+}
+
 /// Why one try at a record failed.
-enum Setback {
-    Value(Failure),
-    Shape(Error),
+enum EmitError {
+    Value(ColumnFault),
+    Template(Error),
     /// It lists what it lacks, and its schema has no such list.
     UndescribedGaps,
 }
 
 impl Emitter {
-    pub fn new(settings: Rc<Settings>, database: &str, encoding: Encoding) -> Self {
+    pub fn new(settings: Rc<Settings>, database: &str) -> Self {
         Self {
-            outgoing: Outgoing::new(settings.batch_bytes, encoding != Encoding::Utf8),
+            templates: TemplateCache::new(Rc::clone(&settings), database),
             settings,
-            transaction: Transaction::default(),
-            progress: Progress::default(),
-            database: database.to_owned(),
-            templates: Rc::default(),
-            variant: Variant::default(),
-            scratch: Scratch::default(),
-            gaps: Vec::new(),
+            buffers: ValueBuffers::default(),
             stamps: Stamps::default(),
         }
     }
 
-    /// Returns whether a record was made: a transform may drop it. Only events take an ordinal.
-    pub fn emit(&mut self, subject: &Subject, is_event: bool, io: &mut Io) -> Result<bool> {
+    /// Writes a record, and returns whether there is one: a transform may drop it. Only events take an ordinal.
+    ///
+    /// The tries are bounded: one asks for a schema with gaps, and each other follows the loss of a value.
+    pub fn emit(
+        &mut self,
+        subject: &Subject,
+        is_event: bool,
+        to: &mut RecordBuffer,
+        io: &mut Io,
+    ) -> Result<bool> {
+        if self.settings.reselect.as_ref().is_some_and(|reselect| reselect.option.answers)
+            && let (RecordKind::Read, Some(change)) = (subject.kind, subject.change)
+        {
+            to.outgoing.begin_record(is_event, io.sink);
+            answer(to.outgoing.draft().0, change, &mut self.buffers, &self.settings, io.host);
+            to.outgoing.end_record();
+            return Ok(true);
+        }
         let (mut largest, mut has_gaps) = (None, false);
         loop {
-            match self.try_emit(subject, is_event, has_gaps, io) {
+            match self.try_emit(subject, is_event, has_gaps, to, io) {
                 Ok(sent) => return Ok(sent),
-                Err(Setback::Shape(error)) => return Err(error),
-                Err(Setback::UndescribedGaps) => has_gaps = true,
-                Err(Setback::Value(Failure { fault: Fault::TooBig, .. })) => {
-                    oversize::shrink(self, subject, &mut largest, io.host)?
+                Err(EmitError::Template(error)) => return Err(error),
+                Err(EmitError::UndescribedGaps) => has_gaps = true,
+                Err(EmitError::Value(ColumnFault { fault: Fault::TooBig, .. })) => {
+                    let (out, settings) = (to.outgoing.draft().0, &*self.settings);
+                    let mut values = Values::new(out, &mut self.buffers, subject.change, settings, io.host);
+                    oversize::shrink(subject, &mut largest, &mut values, settings, io.host)?
                 }
-                Err(Setback::Value(failure)) => return Err(describe(failure, subject)),
+                Err(EmitError::Value(failure)) => return Err(describe(failure, subject)),
             }
+            io.host.allow_cancel();
         }
     }
 
@@ -74,51 +90,55 @@ impl Emitter {
         subject: &Subject,
         is_event: bool,
         has_gaps: bool,
+        to: &mut RecordBuffer,
         io: &mut Io,
-    ) -> std::result::Result<bool, Setback> {
-        let plan = subject.change.map(|change| change.plan);
+    ) -> Result<bool, EmitError> {
+        let usual = subject.change.filter(|_| !has_gaps);
         let found;
-        let template = match plan.and_then(|plan| plan.templates.fixed(subject.kind)) {
+        let template = match usual.and_then(|change| change.plan.fixed_template(subject.kind)) {
             Some(template) => template,
             None => {
-                found = self.find_template(subject, has_gaps, io.host)?;
+                found = self.find_template(subject, has_gaps, to.outgoing.draft().0, io.host)?;
                 found.as_deref()
             }
         };
         let Some(template) = template else { return Ok(false) };
 
-        self.outgoing.begin_record(is_event, io.sink);
-        self.progress.events += u64::from(is_event);
-        self.progress.records += 1;
-        self.gaps.clear();
-        let Outgoing { buffer, event_marks, record_marks, .. } = &mut self.outgoing;
-        let w = writer(buffer, &mut self.scratch, &self.settings, subject, io.host);
-        let values =
-            Values { w, settings: &self.settings, gaps: &mut self.gaps, has_notes: template.has_notes };
-        let (transaction, progress, stamps) = (&self.transaction, &self.progress, &mut self.stamps);
-        let mut rendered =
-            Renderer { stamps, values, transaction, progress, event_marks, record_marks, now: None }
-                .render(template, subject);
-        // The limit is for users' data: the records that frame a transaction always go.
-        if rendered.is_ok()
-            && subject.kind.op().is_some()
-            && self.outgoing.record_len() > self.settings.max_event_bytes
-        {
-            rendered = Err(Failure { fault: Fault::TooBig, column: None });
-        }
-        let setback = rendered.err().map(Setback::Value).or_else(|| {
-            let lacks_part =
-                || subject.lacks_content || subject.change.is_some_and(|change| change.lacks_old_row);
-            (template.schema_omits_gaps && (!self.gaps.is_empty() || lacks_part()))
-                .then_some(Setback::UndescribedGaps)
-        });
-        if let Some(setback) = setback {
-            self.progress.events -= u64::from(is_event);
-            self.progress.records -= 1;
-            return Err(setback);
-        }
-        self.outgoing.end_record();
-        Ok(true)
+        to.outgoing.begin_record(is_event, io.sink);
+        to.state.events += u64::from(is_event);
+        to.state.records += 1;
+        let (out, marks) = to.outgoing.draft();
+        let mut values = Values::new(out, &mut self.buffers, subject.change, &self.settings, io.host)
+            .with_notes(template.has_notes);
+        let mut facts = Facts::new(to.transaction, to.state, &mut self.stamps, marks, io.host);
+        let mut marked = match self.settings.reselect {
+            None => None,
+            Some(_) => MarkedRecord::new(subject, template, to.transaction, &self.settings, io.host),
+        };
+        let rendered = match &mut marked {
+            None => render(template, subject, &mut values, &mut facts),
+            Some(marked) => marked.render(subject, &mut values, &mut facts),
+        };
+        let needs_gaps = template.schema_omits_gaps && !has_gaps && values.is_incomplete(subject);
+        let error = match rendered {
+            Err(failure) => EmitError::Value(failure),
+            Ok(())
+                if subject.kind.is_limited() && to.outgoing.record_len() > self.settings.max_event_bytes =>
+            {
+                EmitError::Value(ColumnFault { fault: Fault::TooBig, column: None })
+            }
+            Ok(()) if needs_gaps => EmitError::UndescribedGaps,
+            Ok(()) => {
+                if let Some(marked) = marked {
+                    marked.append_request(to.outgoing.record());
+                }
+                to.outgoing.end_record();
+                return Ok(true);
+            }
+        };
+        to.state.events -= u64::from(is_event);
+        to.state.records -= 1;
+        Err(error)
     }
 
     #[inline(never)]
@@ -126,56 +146,38 @@ impl Emitter {
         &mut self,
         subject: &Subject,
         has_gaps: bool,
+        out: &mut Vec<u8>,
         host: &dyn Host,
-    ) -> std::result::Result<Option<Rc<Template>>, Setback> {
-        let (plan, general) = (subject.change.map(|change| change.plan), Rc::clone(&self.templates));
-        let w = writer(&mut self.outgoing.buffer, &mut self.scratch, &self.settings, subject, host);
-        let mut values = Values { w, settings: &self.settings, gaps: &mut self.gaps, has_notes: false };
+    ) -> Result<Option<Rc<Template>>, EmitError> {
+        let settings = &*self.settings;
+        let mut values = Values::new(out, &mut self.buffers, subject.change, settings, host);
         let mut failed = None;
         let answer = |needs, variant: &mut Variant| {
             variant.has_gaps = has_gaps;
-            let answered = subject.change.map_or(Ok(()), |change| values.answer(change, needs, variant));
-            answered.map_err(|failure| describe(*failed.insert(failure), subject))
+            let Some(change) = subject.change else { return Ok(()) };
+            variant::answer(change, needs, variant, &mut values, settings, host)
+                .map_err(|failure| describe(*failed.insert(failure), subject))
         };
-        let templates = plan.map_or(&*general, |plan| &plan.templates);
-        let found =
-            templates.find((&self.settings, &self.database), plan, subject.kind, &mut self.variant, answer);
-        found.map_err(|error| failed.map_or(Setback::Shape(error), Setback::Value))
+        let plan = subject.change.map(|change| change.plan);
+        let found = self.templates.find(plan, subject.custom, subject.kind, host, answer);
+        found.map_err(|error| failed.map_or(EmitError::Template(error), EmitError::Value))
     }
 
-    /// Lets `write` try values out, and takes back what it wrote.
-    pub fn trial<T>(
+    /// Whether a column's old and new values give different JSON. `out` is left as it was.
+    pub fn shows_change(
         &mut self,
-        subject: &Subject,
+        change: &Change,
+        index: usize,
+        masked: bool,
+        out: &mut Vec<u8>,
         host: &dyn Host,
-        write: impl FnOnce(&mut Values) -> T,
-    ) -> T {
-        self.outgoing.abandon_record();
-        let w = writer(&mut self.outgoing.buffer, &mut self.scratch, &self.settings, subject, host);
-        let result =
-            write(&mut Values { w, settings: &self.settings, gaps: &mut self.gaps, has_notes: true });
-        self.outgoing.abandon_record();
-        result
+    ) -> bool {
+        Values::new(out, &mut self.buffers, Some(change), &self.settings, host)
+            .trial(|values| values.shows_change(change, index, masked))
     }
 }
 
-#[inline]
-fn writer<'a>(
-    out: &'a mut Vec<u8>,
-    scratch: &'a mut Scratch,
-    settings: &Settings,
-    subject: &Subject,
-    host: &'a dyn Host,
-) -> Writer<'a> {
-    let mut writer = Writer::new(out, scratch, host, settings.max_event_bytes);
-    if subject.change.is_some_and(|change| change.plan.source == Source::OutboxMessage) {
-        // It was converted before it was parsed.
-        writer.encoding = Encoding::Utf8;
-    }
-    writer
-}
-
-fn describe(failure: Failure, subject: &Subject) -> Error {
+fn describe(failure: ColumnFault, subject: &Subject) -> Error {
     let column = subject.change.zip(failure.column).map(|(change, index)| change.plan.describe_column(index));
     failure.fault.at(column.as_deref().unwrap_or("a record"))
 }

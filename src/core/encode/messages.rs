@@ -4,15 +4,14 @@
 use std::borrow::Cow;
 use std::rc::Rc;
 
-use super::boundaries::Block;
-use super::render::Subject;
+use super::subject::Subject;
 use super::{Encoder, Io, Position};
 use crate::codec::{Codec, binary, binary_len};
 use crate::error::{Code, Error, Fault, Result};
 use crate::host::{Encoding, Host};
 use crate::json;
 use crate::options::Oversize;
-use crate::shape::RecordKind;
+use crate::record::RecordKind;
 
 /// Prefixes that start like this are the extension's own and never become events.
 const OWN_PREFIXES: &str = "wal2cdc.";
@@ -29,28 +28,28 @@ pub struct Message<'a> {
     pub transactional: bool,
 }
 
-/// Content that was written as text is in the database's encoding.
+/// Reads content as text, which is in the database's encoding.
 pub(super) fn content_text<'a>(content: &'a [u8], host: &'a dyn Host) -> Cow<'a, str> {
     let converts = host.encoding() == Encoding::Other && !content.is_ascii();
     String::from_utf8_lossy(if converts { host.to_utf8(content).0 } else { content })
 }
 
 impl Encoder {
-    /// A message outside a transaction goes between [`Encoder::begin`] and [`Encoder::commit`] like one.
+    /// Takes a logical message in. One outside a transaction goes between [`Encoder::begin`] and [`Encoder::commit`] like one.
     pub fn message(&mut self, message: Message, at: Position, io: &mut Io) -> Result<()> {
         let prefix = &message.prefix[..message.prefix.floor_char_boundary(MAX_PREFIX_BYTES)];
         let message = Message { prefix, ..message };
-        let settings = Rc::clone(self.settings());
+        let (settings, host) = (Rc::clone(self.settings()), io.host);
         // A writer can choose a prefix that exhausts a pattern's steps. Sending it loses nothing.
-        let is_outbox = || settings.outbox_prefixes.matches(prefix).unwrap_or(false);
-        let is_wanted = || settings.message_prefixes.allows(prefix).unwrap_or(true);
+        let is_outbox = || settings.outbox_prefixes.matches(prefix, host).unwrap_or(false);
+        let is_wanted = || settings.message_prefixes.allows(prefix, host).unwrap_or(true);
         match prefix {
-            HEARTBEAT_PREFIX => self.stream.wants_heartbeat = true,
+            HEARTBEAT_PREFIX => self.stream.request_heartbeat(),
             CONTEXT_PREFIX if message.transactional => self.set_context(message.content, at, io),
             _ if prefix.starts_with(OWN_PREFIXES) => {}
             _ if is_outbox() => {
                 if let Some(problem) = self.outbox_message(message, at, io)? {
-                    self.stream.warn_once(&problem, io.host);
+                    self.warnings.warn_once(&problem, io.host);
                     self.message_event(message, at, io)?;
                 }
             }
@@ -74,13 +73,13 @@ impl Encoder {
                 let problem = format!(
                     "a context that is no JSON object of at most {MAX_CONTEXT_BYTES} bytes was ignored"
                 );
-                self.stream.warn_once(
+                self.warnings.warn_once(
                     &Error::new(Code::InvalidOption, problem, "Set it with wal2cdc.set_context()."),
                     io.host,
                 );
             }
         }
-        self.stream.emitter.progress.set_context(at.lsn, context, self.stream.block != Block::None);
+        self.stream.set_context(at.lsn, context);
     }
 
     fn message_event(&mut self, message: Message, at: Position, io: &mut Io) -> Result<()> {
@@ -91,7 +90,7 @@ impl Encoder {
         let mut emit = |content: &[u8], lacks_content| {
             let subject =
                 Subject { arguments: &[prefix.as_bytes(), content], lacks_content, ..Subject::new(kind, at) };
-            self.stream.emitter.emit(&subject, true, io).map(drop)
+            self.stream.emit(&subject, true, io).map(drop)
         };
         let mode = settings.modes.binary;
         let whole = if binary_len(message.content, mode) > settings.max_event_bytes {

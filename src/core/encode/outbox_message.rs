@@ -4,20 +4,20 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use rustc_hash::FxHashMap;
 use serde_json::value::RawValue;
 
-use super::change::{Change, Row};
 use super::messages::{Message, content_text};
-use super::{Encoder, Io, Position};
-use crate::datum::{Form, Span};
+use super::rows::deform;
+use super::{Encoder, Io, Position, Row, RowValues};
+use crate::cache::Cache;
 use crate::error::{Code, Error, Result};
 use crate::model::{Attribute, Column, Generated, Storage, Table, TableName, Type, TypeKind};
-use crate::plan::{Plan, Source};
-use crate::shape::RecordKind;
+use crate::plan::{Plan, PlanSource};
+use crate::record::RecordKind;
+use crate::template::PreparedPlan;
 
 const MAX_FIELDS: usize = 1600;
-const MAX_PLANS: usize = 64;
+pub const PLAN_BYTES: usize = 4 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum FieldType {
@@ -29,27 +29,27 @@ pub enum FieldType {
 
 /// A message's prefix, and its fields' names and types.
 type Signature = (String, Vec<(String, FieldType)>);
-pub type Plans = FxHashMap<Signature, Rc<Plan>>;
+pub type OutboxPlans = Cache<Signature, Rc<PreparedPlan>>;
 
-/// Appends the value as a tuple would hold it.
-fn store(value: &RawValue, data: &mut Vec<u8>) -> (FieldType, Span) {
-    let (json, start) = (value.get(), data.len() as u32);
-    let field_type = if json == "null" {
-        return (FieldType::Text, Span::empty(Form::Null));
+/// Adds a field's value to the row, and returns the type that it has there.
+fn push(value: &RawValue, row: &mut RowValues) -> FieldType {
+    let json = value.get();
+    if json == "null" {
+        row.push_null();
+        FieldType::Text
     } else if let Ok(text) = serde_json::from_str::<String>(json) {
-        data.extend_from_slice(text.as_bytes());
+        row.push(text.as_bytes());
         FieldType::Text
     } else if let Ok(integer) = json.parse::<i64>() {
-        data.extend_from_slice(&integer.to_le_bytes());
+        row.push(&integer.to_le_bytes());
         FieldType::Integer
     } else if let Ok(boolean) = json.parse::<bool>() {
-        data.push(boolean.into());
+        row.push(&[boolean.into()]);
         FieldType::Bool
     } else {
-        data.extend_from_slice(json.as_bytes());
+        row.push(json.as_bytes());
         FieldType::Json
-    };
-    (field_type, Span { form: Form::Plain, start, end: data.len() as u32 })
+    }
 }
 
 fn table((prefix, fields): &Signature) -> Table {
@@ -75,7 +75,7 @@ fn table((prefix, fields): &Signature) -> Table {
 }
 
 impl Encoder {
-    /// Returns why, if the message is no outbox row and is yet to be sent.
+    /// Sends a message as an outbox row. Returns why not, if it is none and is yet to be sent.
     pub(super) fn outbox_message(
         &mut self,
         message: Message,
@@ -95,32 +95,27 @@ impl Encoder {
                 "Write it like {\"id\": 1, \"aggregatetype\": \"order\", \"aggregateid\": \"7\", \"payload\": {}}.",
             )));
         };
-        let (mut data, mut spans, mut signature) =
-            (Vec::new(), Vec::new(), (message.prefix.to_owned(), Vec::new()));
-        for (name, value) in fields {
-            let (field_type, span) = store(value, &mut data);
-            spans.push(span);
-            signature.1.push((name, field_type));
-        }
+        let mut row = RowValues::default();
+        let fields = fields.into_iter().map(|(name, value)| (name, push(value, &mut row))).collect();
+        let signature = (message.prefix.to_owned(), fields);
         let plan = match self.outbox_plans.get(&signature) {
             Some(plan) => Rc::clone(plan),
             None => {
-                let plan = Rc::new(Plan::compile_from(
-                    Source::OutboxMessage,
+                let plan = Plan::compile_from(
+                    PlanSource::OutboxMessage,
                     &table(&signature),
-                    self.settings(),
+                    &self.settings,
                     io.host,
-                )?);
-                if self.outbox_plans.len() >= MAX_PLANS {
-                    self.outbox_plans.clear();
-                }
-                self.outbox_plans.insert(signature, Rc::clone(&plan));
+                )?;
+                let plan = Rc::new(PreparedPlan::from(plan));
+                self.outbox_plans.insert(signature, Rc::clone(&plan), plan.bytes());
                 plan
             }
         };
         let kind = if message.transactional { RecordKind::Create } else { RecordKind::Read };
-        let change = Change::new(&plan, None, Some(Row::new(&data, &mut spans)));
-        match self.stream.event(kind, change, &[], at, io) {
+        let (mut events, spans) = self.row_events(at);
+        let change = deform(&plan, None, Some(Row::Values(&row)), spans)?;
+        match events.send(kind, change, &[], io) {
             Err(error) if error.code == Code::InvalidOption => Ok(Some(error)),
             sent => sent.map(|_| None),
         }

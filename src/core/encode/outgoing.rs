@@ -9,20 +9,32 @@ use crate::json;
 /// A buffer that one huge event has grown is not kept.
 const KEPT_CAPACITY: usize = 4 << 20;
 
-pub trait Sink {
-    /// A client that acknowledges the message that `ends_transaction` must not get the transaction again;
+/// Takes the finished messages.
+pub trait MessageSink {
+    /// Sends one message. A client that acknowledges the message that `ends_transaction` must not get the transaction again;
     /// one that acknowledges any other must.
     fn send(&mut self, message: &[u8], ends_transaction: bool);
 }
 
+/// The places in the buffer of values that are only known later.
+#[derive(Clone, Default)]
+pub struct Marks {
+    /// Where `false` stands for the newest event's `last`.
+    pub last_event: Vec<usize>,
+    /// Where `false` stands for the newest record's `last`.
+    pub last_record: Vec<usize>,
+    /// Where the newest event has its `source.snapshot`, if it is a table's row.
+    pub snapshot: Vec<usize>,
+}
+
+/// Gathers records into messages.
+#[derive(Clone)]
 pub struct Outgoing {
     /// Finished records, each followed by a line feed; then perhaps a part of the next.
-    pub buffer: Vec<u8>,
+    buffer: Vec<u8>,
     /// Where each finished record ends, after its line feed.
     ends: Vec<usize>,
-    /// Where `false` stands for the newest event's `last`, and for the newest record's.
-    pub event_marks: Vec<usize>,
-    pub record_marks: Vec<usize>,
+    marks: Marks,
     batch_bytes: usize,
     /// For databases that are not UTF-8: the server converts some clients' output and not others'.
     ascii: Option<Vec<u8>>,
@@ -31,14 +43,7 @@ pub struct Outgoing {
 impl Outgoing {
     pub fn new(batch_bytes: usize, ascii_only: bool) -> Self {
         let ascii = ascii_only.then(Vec::new);
-        Self {
-            buffer: Vec::new(),
-            ends: Vec::new(),
-            event_marks: Vec::new(),
-            record_marks: Vec::new(),
-            batch_bytes,
-            ascii,
-        }
+        Self { buffer: Vec::new(), ends: Vec::new(), marks: Marks::default(), batch_bytes, ascii }
     }
 
     fn finished(&self) -> usize {
@@ -51,20 +56,32 @@ impl Outgoing {
 
     /// Prepares for a record, or for another try at one. An event releases what was held back.
     #[inline]
-    pub fn begin_record(&mut self, is_event: bool, sink: &mut dyn Sink) {
+    pub fn begin_record(&mut self, is_event: bool, sink: &mut dyn MessageSink) {
         if is_event {
-            self.event_marks.clear();
+            self.marks.last_event.clear();
+            self.marks.snapshot.clear();
             if self.finished() >= self.batch_bytes {
                 self.flush(false, sink);
             }
         }
-        self.record_marks.clear();
-        self.abandon_record();
+        self.marks.last_record.clear();
     }
 
-    /// An error can leave a record half written, and a streamed transaction's abort is such an error.
+    /// Lends the buffer for the next record, or for a trial of its values.
     #[inline]
-    pub fn abandon_record(&mut self) {
+    pub fn draft(&mut self) -> (&mut Vec<u8>, &mut Marks) {
+        self.abandon_record();
+        (&mut self.buffer, &mut self.marks)
+    }
+
+    /// Lends the buffer, which ends in the record that is being written.
+    pub fn record(&mut self) -> &mut Vec<u8> {
+        &mut self.buffer
+    }
+
+    /// Drops a half-written record. An error can leave one, and a streamed transaction's abort is such an error.
+    #[inline]
+    fn abandon_record(&mut self) {
         self.buffer.truncate(self.finished());
     }
 
@@ -81,11 +98,27 @@ impl Outgoing {
         self.ends.push(self.buffer.len());
     }
 
+    /// Leaves the newest event's snapshot marks as they are for good.
+    pub fn keep_snapshot_marks(&mut self) {
+        self.marks.snapshot.clear();
+    }
+
+    /// Puts `mark` in the place of the newest event's snapshot marks, which are `len` bytes long.
+    pub fn replace_snapshot_marks(&mut self, len: usize, mark: &[u8]) {
+        // From the back, so that the earlier marks stay where they are.
+        while let Some(at) = self.marks.snapshot.pop() {
+            self.buffer.splice(at..at + len, mark.iter().copied());
+            let places =
+                self.ends.iter_mut().chain(&mut self.marks.last_event).chain(&mut self.marks.last_record);
+            places.filter(|place| **place > at).for_each(|place| *place = *place - len + mark.len());
+        }
+    }
+
     /// Marks the newest event and record as the last, and sends everything.
-    pub fn end_transaction(&mut self, sink: &mut dyn Sink) {
+    pub fn end_transaction(&mut self, sink: &mut dyn MessageSink) {
         self.abandon_record();
         // From the back, so that the earlier marks stay where they are.
-        for &at in self.record_marks.iter().rev().chain(self.event_marks.iter().rev()) {
+        for &at in self.marks.last_record.iter().rev().chain(self.marks.last_event.iter().rev()) {
             if self.buffer.get(at..).is_some_and(|rest| rest.starts_with(b"false")) {
                 self.buffer[at..at + 4].copy_from_slice(b"true");
                 self.buffer.remove(at + 4);
@@ -95,7 +128,7 @@ impl Outgoing {
         self.flush(true, sink);
     }
 
-    pub fn flush(&mut self, ends_transaction: bool, sink: &mut dyn Sink) {
+    pub fn flush(&mut self, ends_transaction: bool, sink: &mut dyn MessageSink) {
         let messages =
             if self.batch_bytes > 0 { &self.ends[self.ends.len().saturating_sub(1)..] } else { &self.ends };
         let mut start = 0;
@@ -114,8 +147,9 @@ impl Outgoing {
 
     pub fn discard(&mut self) {
         self.ends.clear();
-        self.event_marks.clear();
-        self.record_marks.clear();
+        self.marks.last_event.clear();
+        self.marks.last_record.clear();
+        self.marks.snapshot.clear();
         for buffer in std::iter::once(&mut self.buffer).chain(&mut self.ascii) {
             buffer.clear();
             if buffer.capacity() > KEPT_CAPACITY + 2 * self.batch_bytes {

@@ -1,12 +1,13 @@
 //! Events that pass `max.event.bytes`: which values are to blame, and leaving them out.
 
-use super::change::{Change, Value};
-use super::emit::Emitter;
-use super::render::Subject;
+use super::change::Change;
+use super::row::ColumnValue;
+use super::subject::Subject;
+use super::values::Values;
 use crate::error::{Code, Error, Fault, Result};
 use crate::host::Host;
-use crate::options::Oversize;
-use crate::shape::Side;
+use crate::options::{Oversize, Settings};
+use crate::record::Side;
 
 const SHOWN_KEY_BYTES: usize = 200;
 
@@ -20,16 +21,17 @@ pub struct Measured {
 /// Strikes out the largest values, for another try at the record. `largest` carries the rest to the next call.
 #[cold]
 pub fn shrink(
-    emitter: &mut Emitter,
     subject: &Subject,
     largest: &mut Option<Vec<Measured>>,
+    values: &mut Values,
+    settings: &Settings,
     host: &dyn Host,
 ) -> Result<()> {
-    let limit = emitter.settings.max_event_bytes;
+    let limit = settings.max_event_bytes;
     let Some(change) = subject.change else { return Err(Fault::TooBig.at("a logical message")) };
-    let largest = largest.get_or_insert_with(|| measure(emitter, subject, change, host));
-    if emitter.settings.oversize == Oversize::Error || largest.is_empty() {
-        let row = format!("with key {}", key_text(emitter, subject, change, host));
+    let largest = largest.get_or_insert_with(|| measure(change, values, settings, host));
+    if settings.oversize == Oversize::Error || largest.is_empty() {
+        let row = format!("with key {}", key_text(change, subject.kind.key_side(), values));
         return Err(match largest.last() {
             Some(value) => Fault::TooBig.at(&format!("{} {row}", change.plan.describe_column(value.index))),
             None => Error::new(
@@ -53,41 +55,42 @@ pub fn shrink(
     Ok(())
 }
 
-/// The values that are larger than a placeholder, the largest last. The key is never among them.
-fn measure(emitter: &mut Emitter, subject: &Subject, change: &Change, host: &dyn Host) -> Vec<Measured> {
-    let (plan, limit) = (change.plan, emitter.settings.max_event_bytes);
-    let mut values = Vec::new();
+/// Lists the values that are larger than a placeholder, the largest last. The key is never among them.
+fn measure(change: &Change, values: &mut Values, settings: &Settings, host: &dyn Host) -> Vec<Measured> {
+    let (plan, limit) = (change.plan, settings.max_event_bytes);
+    let mut measured = Vec::new();
     for side in [Side::Before, Side::After] {
         for index in change.columns(side, host).filter(|index| !plan.key.contains(index)) {
             let column = &plan.columns[index];
-            if !matches!(change.value(side, column), Value::Plain(_) | Value::Packed(_)) {
+            if !matches!(change.value(side, column), ColumnValue::Plain(_) | ColumnValue::Packed(_)) {
                 continue;
             }
-            let bytes = emitter.trial(subject, host, |values| {
-                let start = values.w.out.len();
+            host.allow_cancel();
+            let bytes = values.trial(|values| {
+                let start = values.out().len();
                 match values.column(change, side, index, true) {
                     Err(failure) if failure.fault == Fault::TooBig => limit + 1,
-                    _ => values.w.out.len() - start,
+                    _ => values.out().len() - start,
                 }
             });
-            if bytes > column.placeholder(&emitter.settings).json.len() {
-                values.push(Measured { side, index, bytes });
+            if bytes > column.placeholder(settings).json.len() {
+                measured.push(Measured { side, index, bytes });
             }
         }
     }
-    values.sort_by_key(|value| value.bytes);
-    values
+    measured.sort_by_key(|value| value.bytes);
+    measured
 }
 
-/// Masked, since it goes into the server's log.
-fn key_text(emitter: &mut Emitter, subject: &Subject, change: &Change, host: &dyn Host) -> String {
-    let (plan, side) = (change.plan, subject.kind.key_side());
+/// Shows the row's key. It is masked, since it goes into the server's log.
+fn key_text(change: &Change, side: Side, values: &mut Values) -> String {
+    let plan = change.plan;
     let key = if side == Side::Before { &plan.delete_key } else { &plan.key };
     let part = |&index: &usize| {
         let shown = |text: Option<&str>| {
             text.map(|text| text[..text.floor_char_boundary(SHOWN_KEY_BYTES)].to_owned())
         };
-        let value = emitter.trial(subject, host, |values| values.text(change, side, index, shown));
+        let value = values.trial(|values| values.text(change, side, index, shown));
         format!("{}={}", plan.columns[index].name, value.ok().flatten().unwrap_or_else(|| "?".into()))
     };
     format!("({})", key.iter().map(part).collect::<Vec<_>>().join(", "))

@@ -28,7 +28,7 @@ pub struct Position {
 
 /// How far a transaction has been encoded.
 #[derive(Default)]
-pub struct Progress {
+pub struct TransactionState {
     pub events: u64,
     pub records: u64,
     /// Whether transaction metadata's BEGIN was sent.
@@ -41,8 +41,8 @@ pub struct Progress {
     contexts: Vec<(u64, Box<[u8]>)>,
 }
 
-impl Progress {
-    /// Keeps the buffers.
+impl TransactionState {
+    /// Starts over, and keeps the buffers.
     pub fn reset(&mut self) {
         (self.events, self.records, self.began, self.total_order) = (0, 0, false, 0);
         self.collections.clear();
@@ -56,7 +56,7 @@ impl Progress {
         self.total_order += 1;
     }
 
-    /// By name, so that a redelivered END is the same.
+    /// Writes the count of each collection. They are sorted by name, so that a redelivered END is the same.
     pub fn write_collections(&self, out: &mut Vec<u8>) {
         let mut collections: Vec<_> = self.collections.iter().collect();
         collections.sort();
@@ -71,7 +71,7 @@ impl Progress {
         json::close(out, b']');
     }
 
-    /// Compact JSON, or empty.
+    /// Returns the context as compact JSON, or nothing.
     pub fn context(&self) -> &[u8] {
         self.contexts.last().map_or(&[], |(_, json)| json)
     }

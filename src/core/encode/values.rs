@@ -1,44 +1,128 @@
-//! Writing a change's images and columns, and noting what they lack.
+//! Writes a change's images and columns, and notes what they lack.
 
-use super::change::{Change, Image, Value};
-use crate::codec::{Codec, Loss, Mask, Writer};
+use super::change::{Change, ImageColumns};
+use super::row::ColumnValue;
+use super::subject::Subject;
+use crate::codec::{Codec, Loss, Mask, Scratch, Writer, record_millis};
 use crate::error::{Fault, Written};
+use crate::host::Host;
 use crate::json;
 use crate::options::{Expansion, Settings, UnavailableMode};
-use crate::plan::ColumnPlan;
-use crate::shape::Side;
+use crate::plan::{ColumnPlan, PlanSource};
+use crate::record::Side;
 
 /// A larger value is freed once it is written. A row can have many, and an oversized one is tried several times.
 const HUGE_VALUE: usize = 256 << 10;
 
 /// A value that the event lacks, in whole or in part.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Gap {
-    pub side: Side,
-    pub index: usize,
+struct Gap {
+    side: Side,
+    index: usize,
     /// Debezium's own events have the same placeholder, and no note of it.
-    pub as_in_debezium: bool,
+    as_in_debezium: bool,
 }
 
 /// A fault, and the column that has it.
 #[derive(Clone, Copy)]
-pub struct Failure {
+pub struct ColumnFault {
     pub fault: Fault,
     pub column: Option<usize>,
 }
 
+/// The buffers of [`Values`], which outlive a row so that rows allocate nothing.
+#[derive(Default)]
+pub struct ValueBuffers {
+    scratch: Scratch,
+    gaps: Vec<Gap>,
+    payload: Vec<u8>,
+}
+
+/// Writes the column values of one record.
 pub struct Values<'a> {
-    pub w: Writer<'a>,
-    pub settings: &'a Settings,
-    pub gaps: &'a mut Vec<Gap>,
+    w: Writer<'a>,
+    settings: &'a Settings,
+    host: &'a dyn Host,
+    gaps: &'a mut Vec<Gap>,
+    payload: &'a mut Vec<u8>,
     /// Whether the record can list its gaps. If not, a value must not turn into a null.
-    pub has_notes: bool,
+    has_notes: bool,
 }
 
 impl<'a> Values<'a> {
     #[inline]
-    pub fn image(&mut self, change: &Change, side: Side) -> Result<(), Failure> {
-        if let Image::Null = change.image(side) {
+    pub fn new(
+        out: &'a mut Vec<u8>,
+        buffers: &'a mut ValueBuffers,
+        change: Option<&Change>,
+        settings: &'a Settings,
+        host: &'a dyn Host,
+    ) -> Self {
+        let ValueBuffers { scratch, gaps, payload } = buffers;
+        let mut w = Writer::new(out, scratch, host, settings.max_event_bytes);
+        if change.is_some_and(|change| change.plan.source == PlanSource::OutboxMessage) {
+            // It was converted before it was parsed.
+            w.assume_utf8();
+        }
+        gaps.clear();
+        Self { w, settings, host, gaps, payload, has_notes: false }
+    }
+
+    /// Says whether the record has a place to list what it lacks.
+    #[inline]
+    pub fn with_notes(self, has_notes: bool) -> Self {
+        Self { has_notes, ..self }
+    }
+
+    #[inline(always)]
+    pub fn out(&mut self) -> &mut Vec<u8> {
+        self.w.out
+    }
+
+    /// Whether a value that was written is not whole.
+    pub fn has_gaps(&self) -> bool {
+        !self.gaps.is_empty()
+    }
+
+    /// Whether the record lacks a value, its old row or its content.
+    #[inline]
+    pub fn is_incomplete(&self, subject: &Subject) -> bool {
+        !self.gaps.is_empty() || subject.lacks_content || subject.lacks_old_row()
+    }
+
+    /// Writes `unavailable` after a comma, if the record lacks anything.
+    #[inline]
+    pub fn unavailable(&mut self, subject: &Subject) {
+        if self.is_incomplete(subject) {
+            self.list_gaps(subject);
+        }
+    }
+
+    fn list_gaps(&mut self, subject: &Subject) {
+        let Self { w, gaps, settings, .. } = self;
+        let (lists_all, lacks_old_row) = (settings.extends_source(), subject.lacks_old_row());
+        // A key's columns are written twice.
+        gaps.sort_unstable_by_key(|gap| (gap.side == Side::After, gap.index));
+        gaps.dedup();
+        gaps.retain(|gap| lists_all || !gap.as_in_debezium);
+        if gaps.is_empty() && !lacks_old_row && !subject.lacks_content {
+            return;
+        }
+        w.put(b",\"unavailable\":[");
+        w.put(if lacks_old_row { b"\"before\"," } else { b"" });
+        w.put(if subject.lacks_content { b"\"message.content\"," } else { b"" });
+        for (gap, change) in gaps.iter().filter_map(|gap| Some((gap, subject.change?))) {
+            w.put(if gap.side == Side::Before { b"\"before." } else { b"\"after." });
+            json::escape(w.out, change.plan.columns[gap.index].field.as_bytes());
+            w.put(b"\",");
+        }
+        json::close(w.out, b']');
+    }
+
+    /// Writes an image as an object, or as null.
+    #[inline]
+    pub fn image(&mut self, change: &Change, side: Side) -> Result<(), ColumnFault> {
+        if let ImageColumns::Null = change.image(side) {
             json::null(self.w.out);
             return Ok(());
         }
@@ -48,11 +132,11 @@ impl<'a> Values<'a> {
         Ok(())
     }
 
-    /// Each is followed by a comma.
-    pub fn fields(&mut self, change: &Change, side: Side) -> Result<(), Failure> {
+    /// Writes an image's fields, each followed by a comma.
+    pub fn fields(&mut self, change: &Change, side: Side) -> Result<(), ColumnFault> {
         let row = if side == Side::Before { change.old } else { change.new };
-        let (Image::Columns(indexes), Some(row)) = (change.image(side), row) else {
-            return change.columns(side, self.w.host).try_for_each(|index| self.field(change, side, index));
+        let (ImageColumns::Columns(indexes), Some(row)) = (change.image(side), row) else {
+            return change.columns(side, self.host).try_for_each(|index| self.field(change, side, index));
         };
         for &index in indexes {
             let column = &change.plan.columns[index];
@@ -69,11 +153,12 @@ impl<'a> Values<'a> {
         Ok(())
     }
 
+    /// Writes one of an image's fields with a comma after it, unless it is left out.
     #[inline(never)]
-    fn field(&mut self, change: &Change, side: Side, index: usize) -> Result<(), Failure> {
+    pub fn field(&mut self, change: &Change, side: Side, index: usize) -> Result<(), ColumnFault> {
         let column = &change.plan.columns[index];
         let value = change.value(side, column);
-        if matches!(value, Value::Toasted | Value::Withheld)
+        if matches!(value, ColumnValue::Toasted | ColumnValue::Withheld)
             && self.settings.unavailable == UnavailableMode::Omit
         {
             self.gaps.push(Gap { side, index, as_in_debezium: false });
@@ -85,8 +170,14 @@ impl<'a> Values<'a> {
         Ok(())
     }
 
-    /// One column outside an image: in a key, a header or an outbox event.
-    pub fn column(&mut self, change: &Change, side: Side, index: usize, masked: bool) -> Result<(), Failure> {
+    /// Writes one column outside an image: in a key, a header or an outbox event.
+    pub fn column(
+        &mut self,
+        change: &Change,
+        side: Side,
+        index: usize,
+        masked: bool,
+    ) -> Result<(), ColumnFault> {
         let column = &change.plan.columns[index];
         let had_notes = std::mem::replace(&mut self.has_notes, false);
         let written = self.value(
@@ -103,62 +194,63 @@ impl<'a> Values<'a> {
     fn value(
         &mut self,
         column: &ColumnPlan,
-        value: Value,
+        value: ColumnValue,
         mask: Option<&Mask>,
         (side, index): (Side, usize),
-    ) -> Result<(), Failure> {
+    ) -> Result<(), ColumnFault> {
         let written = match (value, mask) {
-            (Value::Plain(bytes), None) => column.codec.write(&mut self.w, bytes),
+            (ColumnValue::Plain(bytes), None) => column.codec.write(&mut self.w, bytes),
             _ => self.unusual_value(column, value, mask, (side, index)),
         };
         self.check(written, side, index)
     }
 
     #[inline(always)]
-    fn check(&mut self, written: Written, side: Side, index: usize) -> Result<(), Failure> {
-        if written.is_ok() && self.w.loss == Loss::None && self.w.out.len() <= self.w.limit {
+    fn check(&mut self, written: Written, side: Side, index: usize) -> Result<(), ColumnFault> {
+        if written.is_ok() && self.w.is_intact() {
             return Ok(());
         }
         let noted = written.and_then(|()| self.w.check_limit()).and_then(|()| self.note_loss(side, index));
-        noted.map_err(|fault| Failure { fault, column: Some(index) })
+        noted.map_err(|fault| ColumnFault { fault, column: Some(index) })
     }
 
     #[inline(never)]
     fn unusual_value(
         &mut self,
         column: &ColumnPlan,
-        value: Value,
+        value: ColumnValue,
         mask: Option<&Mask>,
         (side, index): (Side, usize),
     ) -> Written {
         match (value, mask) {
-            (Value::Unlogged, _) => self.w.put(column.fill.as_deref().unwrap_or("null").as_bytes()),
+            (ColumnValue::Unlogged, _) => self.w.put(column.fill.as_deref().unwrap_or("null").as_bytes()),
             (_, Some(Mask::Fixed(stars))) => self.w.put(stars.as_bytes()),
-            (Value::Null, _) => json::null(self.w.out),
-            (Value::Toasted | Value::Withheld, _) => {
+            (ColumnValue::Null, _) => json::null(self.w.out),
+            (ColumnValue::Toasted | ColumnValue::Withheld, _) => {
                 let placeholder = column.placeholder(self.settings);
                 self.w.put(placeholder.json.as_bytes());
-                let as_in_debezium = value == Value::Toasted && placeholder.typed && mask.is_none();
+                let as_in_debezium = value == ColumnValue::Toasted && placeholder.typed && mask.is_none();
                 self.gaps.push(Gap { side, index, as_in_debezium });
             }
-            (Value::Plain(bytes), _) => self.contents(column, bytes, mask)?,
-            (Value::Packed(packed), _) => self.packed(column, packed, mask)?,
+            (ColumnValue::Plain(bytes), _) => self.contents(column, bytes, mask)?,
+            (ColumnValue::Packed(packed), _) => self.packed(column, packed, mask)?,
         }
         Ok(())
     }
 
     fn packed(&mut self, column: &ColumnPlan, packed: &[u8], mask: Option<&Mask>) -> Written {
-        let host = self.w.host;
-        let (len, room) = (host.unpacked_len(packed), self.w.limit.saturating_sub(self.w.out.len()));
+        let host = self.host;
+        host.allow_cancel();
+        let (len, room) = (host.unpacked_len(packed), self.w.room());
         if len > room && mask.is_none() && column.codec.never_shrinks() {
             return Err(Fault::TooBig);
         }
         let mut written = Ok(());
-        let mut write = || written = self.contents(column, host.unpack(packed), mask);
+        let mut write = |host: &dyn Host| written = self.contents(column, host.unpack(packed), mask);
         if len > HUGE_VALUE {
             host.briefly(&mut write)
         } else {
-            write()
+            write(host)
         }
         written
     }
@@ -173,21 +265,21 @@ impl<'a> Values<'a> {
 
     #[cold]
     fn note_loss(&mut self, side: Side, index: usize) -> Written {
-        if std::mem::replace(&mut self.w.loss, Loss::None) == Loss::Number && !self.has_notes {
+        if self.w.take_loss() == Loss::Number && !self.has_notes {
             return Err(Fault::DecimalRange);
         }
         self.gaps.push(Gap { side, index, as_in_debezium: false });
         Ok(())
     }
 
-    /// A column's value as text: a string's contents, or else its JSON. `None` for a null.
+    /// Lets `read` see a column's value as text: a string's contents, or else its JSON. `None` for a null.
     pub fn text<T>(
         &mut self,
         change: &Change,
         side: Side,
         index: usize,
         read: impl FnOnce(Option<&str>) -> T,
-    ) -> Result<T, Failure> {
+    ) -> Result<T, ColumnFault> {
         let start = self.w.out.len();
         self.column(change, side, index, true)?;
         let json = &self.w.out[start..];
@@ -204,6 +296,24 @@ impl<'a> Values<'a> {
         Ok(result)
     }
 
+    /// Runs `write`, and takes back what it wrote and lost.
+    pub fn trial<T>(&mut self, write: impl FnOnce(&mut Self) -> T) -> T {
+        let start = self.w.out.len();
+        let result = write(self);
+        self.w.out.truncate(start);
+        self.w.take_loss();
+        result
+    }
+
+    /// Writes a new timestamp as Kafka's time of a record.
+    pub fn millis(&mut self, change: &Change, index: usize) {
+        match change.value(Side::After, &change.plan.columns[index]).bytes(self.host).and_then(record_millis)
+        {
+            Some(millis) => json::integer(self.w.out, millis),
+            None => json::null(self.w.out),
+        }
+    }
+
     /// Whether the old and the new value give different JSON: a mask or a mode may hide the change.
     pub fn shows_change(&mut self, change: &Change, index: usize, masked: bool) -> bool {
         let start = self.w.out.len();
@@ -213,22 +323,28 @@ impl<'a> Values<'a> {
         old.is_err() || new.is_err() || self.w.out[start..middle] != self.w.out[middle..]
     }
 
-    /// An outbox's payload: nested if it is JSON, else as the string that it is.
-    pub fn payload(&mut self, change: &Change, index: usize, expansion: Expansion) -> Result<(), Failure> {
+    /// Writes an outbox's payload: nested if it is JSON, else as the string that it is.
+    pub fn payload(
+        &mut self,
+        change: &Change,
+        index: usize,
+        expansion: Expansion,
+    ) -> Result<(), ColumnFault> {
         let column = &change.plan.columns[index];
         let is_json = matches!(column.codec, Codec::JsonString | Codec::JsonbString) && column.mask.is_none();
-        let stored = matches!(change.value(Side::After, column), Value::Plain(_) | Value::Packed(_));
-        let mut nested = std::mem::take(&mut self.w.scratch.bytes);
+        let stored =
+            matches!(change.value(Side::After, column), ColumnValue::Plain(_) | ColumnValue::Packed(_));
+        let mut nested = std::mem::take(self.payload);
         nested.clear();
-        let room = self.w.limit.saturating_sub(self.w.out.len());
+        let room = self.w.room();
         let expand = |text: Option<&str>| {
             text.map_or(Ok(()), |text| expansion.write(&mut nested, text, is_json && stored, room))
         };
         self.text(change, Side::After, index, expand)?
-            .map_err(|fault| Failure { fault, column: Some(index) })?;
+            .map_err(|fault| ColumnFault { fault, column: Some(index) })?;
         self.w.put(&nested);
         let is_nested = !nested.is_empty();
-        self.w.scratch.bytes = nested;
+        *self.payload = nested;
         if is_nested { Ok(()) } else { self.column(change, Side::After, index, true) }
     }
 }

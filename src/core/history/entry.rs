@@ -5,12 +5,16 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 
+use super::{Break, LogChange, Order};
+use crate::MICROS_FROM_1970_TO_2000;
 use crate::error::{Code, Error, Result};
 use crate::json;
-use crate::schema_change::Reason;
+
+/// The only field of a key's digest.
+pub(super) const DIGEST: &str = "wal2cdc.sha256";
 
 #[derive(Deserialize)]
-struct Record<'a> {
+struct LogRecord<'a> {
     #[serde(borrow)]
     key: Option<&'a RawValue>,
     value: Event<'a>,
@@ -21,17 +25,14 @@ struct Event<'a> {
     op: &'a str,
     before: Option<&'a RawValue>,
     after: Option<&'a RawValue>,
-    source: Source<'a>,
+    source: LogSource<'a>,
     #[serde(rename = "relationId")]
     relation: Option<u32>,
-    #[serde(default)]
-    backfill: bool,
-    #[serde(default)]
-    reasons: Vec<&'a str>,
+    change: Option<Box<LogChange>>,
 }
 
 #[derive(Deserialize)]
-struct Source<'a> {
+struct LogSource<'a> {
     commit_lsn: u64,
     ordinal: i64,
     lsn: u64,
@@ -52,7 +53,7 @@ pub struct Entry<'a> {
     /// Microseconds since 1970.
     pub committed_at: i64,
     pub xid: i64,
-    /// A row event's op; `s` for a schema change that changed rows or their key, `a` for one that altered columns.
+    /// A row event's op, or `s` for a [`LogChange`].
     pub op: &'a str,
     pub key: Option<&'a str>,
     pub before: Option<&'a str>,
@@ -63,25 +64,20 @@ pub struct Entry<'a> {
     pub unavailable: Option<&'a str>,
     /// Only where one partition was truncated.
     pub partition: Option<String>,
-    /// Only for a schema change; a row's table is its topic.
+    /// Only for a [`LogChange`]; a row's table is its topic.
     pub relation: Option<u32>,
+    pub change: Option<Box<LogChange>>,
 }
 
 impl<'a> Entry<'a> {
-    /// `None` for a schema change that leaves every row as it was.
-    pub fn parse(record: &'a [u8]) -> Result<Option<Self>> {
+    pub fn parse(record: &'a [u8]) -> Result<Self> {
         let record = std::str::from_utf8(record).map_err(|cause| malformed(&cause))?;
-        let Record { key, value: event } = serde_json::from_str(record).map_err(|cause| malformed(&cause))?;
-        let because = |reason: Reason| event.reasons.contains(&reason.name());
-        let (op, key) = match event.op {
-            "s" if event.backfill || because(Reason::Key) => ("s", None),
-            "s" if because(Reason::Columns) => ("a", None),
-            "s" => return Ok(None),
-            op => (op, key.map(RawValue::get)),
-        };
+        let LogRecord { key, value: event } =
+            serde_json::from_str(record).map_err(|cause| malformed(&cause))?;
+        let (op, key) = (event.op, key.map(RawValue::get));
         let before = event.before.map(RawValue::get);
         let source = event.source;
-        Ok(Some(Self {
+        Ok(Self {
             commit_lsn: source.commit_lsn,
             ordinal: source.ordinal,
             lsn: source.lsn,
@@ -96,10 +92,31 @@ impl<'a> Entry<'a> {
             unavailable: source.unavailable.map(RawValue::get),
             partition: source.partition.filter(|_| op == "t"),
             relation: event.relation,
-        }))
+            change: event.change,
+        })
     }
 
-    /// `unavailable` with more names, as JSON.
+    /// Whether a record has a [`LogChange`], found without parsing it.
+    pub fn is_log_change(record: &[u8]) -> bool {
+        topic_of(record).is_ok_and(|topic| topic == b"schema")
+    }
+
+    /// Returns its place in the log, with the time in microseconds since 2000, as the server counts.
+    pub fn order(&self) -> Order {
+        (self.committed_at.saturating_sub(MICROS_FROM_1970_TO_2000), self.commit_lsn, self.ordinal)
+    }
+
+    pub fn as_break(&self) -> Option<Break> {
+        let change = self.change.as_ref()?;
+        Some(Break {
+            position: (self.commit_lsn, self.ordinal),
+            committed_at: self.order().0,
+            op: change.op.clone()?,
+            alteration: Some(change.alteration.clone()),
+        })
+    }
+
+    /// Returns `unavailable` with more names, as JSON.
     pub fn unavailable_with(&self, lost: &[&str]) -> Option<String> {
         if lost.is_empty() {
             return self.unavailable.map(str::to_owned);
@@ -112,7 +129,7 @@ impl<'a> Entry<'a> {
 }
 
 /// A record's topic, which is plain ASCII under `log.tables`.
-pub fn topic_of(record: &[u8]) -> Result<&[u8]> {
+pub(super) fn topic_of(record: &[u8]) -> Result<&[u8]> {
     record
         .strip_prefix(br#"{"topic":""#)
         .and_then(|rest| rest.split(|&byte| byte == b'"').next())
@@ -121,14 +138,14 @@ pub fn topic_of(record: &[u8]) -> Result<&[u8]> {
 
 /// What stands for a key that is too long to index.
 pub fn key_digest(key: &[u8]) -> String {
-    format!(r#"{{"wal2cdc.sha256":"{}"}}"#, hex::encode(Sha256::digest(key)))
+    format!(r#"{{"{DIGEST}":"{}"}}"#, hex::encode(Sha256::digest(key)))
 }
 
 fn malformed(cause: &dyn std::fmt::Display) -> Error {
     Error::new(
-        Code::InvalidOption,
+        Code::Corrupt,
         format!("not a record of the change logs: {cause}"),
-        "Only wal2cdc.refresh_logs() has use for this function.",
+        "The table wal2cdc._log_backlog may have been edited.",
     )
 }
 
@@ -167,7 +184,7 @@ mod tests {
     #[test]
     fn values_keep_their_text() {
         let text = record(r#"{"id":1}"#, r#""op":"c","before":null,"after":{"id":1,"n":1e400,"d":1.50}"#);
-        let entry = Entry::parse(text.as_bytes()).unwrap().unwrap();
+        let entry = Entry::parse(text.as_bytes()).unwrap();
         assert_eq!(topic_of(text.as_bytes()).unwrap(), b"16384");
         assert_eq!(entry.after, Some(r#"{"id":1,"n":1e400,"d":1.50}"#));
         assert_eq!((entry.commit_lsn, entry.ordinal, entry.before, entry.partition), (9, 2, None, None));
@@ -180,18 +197,6 @@ mod tests {
         assert_eq!(changed_key(r#"{"id":1}"#, r#"{"v":2}"#), None);
         assert_eq!(changed_key(r#"{"id":1}"#, r#"{"id":12,"v":2}"#).unwrap(), r#"{"id":12}"#);
         assert_eq!(changed_key(r#"{"a\"":1}"#, r#"{"v":1,"a\"":2}"#).unwrap(), r#"{"a\"":2}"#);
-    }
-
-    #[test]
-    fn schema_changes_are_sorted_by_what_they_do_to_rows() {
-        let op = |reasons: &str, backfill: bool| {
-            let text = record("{}", &format!(r#""op":"s","reasons":{reasons},"backfill":{backfill}"#));
-            Entry::parse(text.as_bytes()).unwrap().map(|entry| entry.op.to_owned())
-        };
-        assert_eq!(op(r#"["name"]"#, false), None);
-        assert_eq!(op(r#"["columns"]"#, false).unwrap(), "a");
-        assert_eq!(op(r#"["key"]"#, false).unwrap(), "s");
-        assert_eq!(op(r#"["columns","rewrite"]"#, true).unwrap(), "s");
     }
 
     #[test]

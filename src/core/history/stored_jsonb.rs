@@ -1,6 +1,7 @@
 //! The usual row image, written straight in jsonb's stored form. That form is fixed by `pg_upgrade`, and this is
 //! several times faster than the server's parser, which gets everything else.
 
+use crate::datum::numeric;
 use crate::json;
 
 const OBJECT: u32 = 0x2000_0000;
@@ -16,19 +17,19 @@ const HAS_OFFSET: u32 = 0x8000_0000;
 const OFFSET_STRIDE: usize = 32;
 /// Far below the 28 bits of an entry, however the values grow.
 const MAX_TEXT_BYTES: usize = 1 << 22;
-/// Keeps scale and weight within a short numeric header.
+/// Longer numbers are left to the server.
 const MAX_NUMBER_BYTES: usize = 60;
 /// Bounds the stack, and the time: each level scans its text once.
 const MAX_DEPTH: usize = 8;
 
 #[derive(Clone, Copy)]
-struct Value<'a> {
+struct Token<'a> {
     kind: u32,
     /// For a string, what is between its quotes.
     text: &'a [u8],
 }
 
-/// From a valid JSON object or array without white space. The result starts with its varlena header.
+/// Stores a valid JSON object or array without white space. The result starts with its varlena header.
 pub fn stored_jsonb(json: &str) -> Option<Vec<u8>> {
     let json = Some(json.as_bytes()).filter(|json| json.len() <= MAX_TEXT_BYTES)?;
     let mut out = Vec::with_capacity(2 * json.len() + 16);
@@ -53,8 +54,8 @@ fn write_container(out: &mut Vec<u8>, json: &[u8]) -> Option<()> {
     let data_start = header + 4 * (1 + named.len() + members.len());
     out.resize(data_start, 0);
     put(out, header, if is_object { OBJECT } else { ARRAY } | members.len() as u32);
-    let names = named.iter().map(|&(text, _)| Value { kind: STRING, text });
-    for (index, Value { kind, text }) in names.chain(members.iter().map(|&(_, value)| value)).enumerate() {
+    let names = named.iter().map(|&(text, _)| Token { kind: STRING, text });
+    for (index, Token { kind, text }) in names.chain(members.iter().map(|&(_, value)| value)).enumerate() {
         let start = out.len();
         match kind {
             STRING => write_string(out, text)?,
@@ -75,13 +76,13 @@ fn put(out: &mut [u8], at: usize, word: u32) {
     out[at..at + 4].copy_from_slice(&word.to_le_bytes());
 }
 
-/// For the value that starts at `at` and ends with the buffer.
+/// Writes the header of the value that starts at `at` and ends with the buffer.
 fn put_varlena_header(out: &mut [u8], at: usize) {
     put(out, at, ((out.len() - at) as u32) << 2);
 }
 
 /// An array's members have empty names.
-fn members(json: &[u8]) -> Option<Vec<(&[u8], Value<'_>)>> {
+fn members(json: &[u8]) -> Option<Vec<(&[u8], Token<'_>)>> {
     let ([open @ b'{', inner @ .., b'}'] | [open @ b'[', inner @ .., b']']) = json else { return None };
     let (mut rest, mut members) = (inner, Vec::with_capacity(16));
     while !rest.is_empty() {
@@ -99,7 +100,7 @@ fn members(json: &[u8]) -> Option<Vec<(&[u8], Value<'_>)>> {
 }
 
 /// The value that `json` starts with, and what follows it.
-fn value(json: &[u8]) -> Option<(Value<'_>, &[u8])> {
+fn value(json: &[u8]) -> Option<(Token<'_>, &[u8])> {
     let (kind, (text, rest)) = match json.first()? {
         b'"' => (STRING, string(json)?),
         b't' => (TRUE, json.split_at_checked(4)?),
@@ -109,7 +110,7 @@ fn value(json: &[u8]) -> Option<(Value<'_>, &[u8])> {
         b'{' | b'[' => (CONTAINER, container(json)?),
         _ => return None,
     };
-    Some((Value { kind, text }, rest))
+    Some((Token { kind, text }, rest))
 }
 
 /// The object or array that `json` starts with, and what follows it.
@@ -152,32 +153,11 @@ fn write_string(out: &mut Vec<u8>, mut text: &[u8]) -> Option<()> {
     Some(())
 }
 
-/// An aligned numeric: a header, then digits to the base 10,000 without zeros at either end.
+/// Writes an aligned numeric with its varlena header.
 fn write_number(out: &mut Vec<u8>, text: &[u8]) -> Option<()> {
-    let unsigned = text.strip_prefix(b"-").unwrap_or(text);
-    let (whole, fraction) =
-        unsigned.split_at(unsigned.iter().position(|&byte| byte == b'.').unwrap_or(unsigned.len()));
-    let fraction = fraction.get(1..).unwrap_or_default();
-    if text.len() > MAX_NUMBER_BYTES || !whole.iter().chain(fraction).all(u8::is_ascii_digit) {
-        return None;
-    }
-    let mut digits = [0u16; MAX_NUMBER_BYTES / 4 + 2];
-    let whole_digits = whole.len().div_ceil(4);
-    for (place, byte) in (4 * whole_digits - whole.len()..).zip(whole.iter().chain(fraction)) {
-        digits[place / 4] += u16::from(byte - b'0') * [1000, 100, 10, 1][place % 4];
-    }
-
-    let mut header = 0x8000 | (fraction.len() as u16) << 7;
-    let first = digits.iter().position(|&digit| digit != 0);
-    let end = digits.iter().rposition(|&digit| digit != 0).map_or(0, |last| last + 1);
-    if let Some(first) = first {
-        let weight = whole_digits as i16 - 1 - first as i16;
-        header |= u16::from(unsigned.len() < text.len()) << 13 | weight.cast_unsigned() & 0x7f;
-    }
     let start = out.len().next_multiple_of(4);
     out.resize(start + 4, 0);
-    out.extend_from_slice(&header.to_le_bytes());
-    out.extend(digits[first.unwrap_or(0)..end].iter().flat_map(|digit| digit.to_le_bytes()));
+    numeric::store(out, text, None).filter(|()| text.len() <= MAX_NUMBER_BYTES)?;
     put_varlena_header(out, start);
     Some(())
 }

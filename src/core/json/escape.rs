@@ -23,7 +23,7 @@ const ESCAPES: [u8; 256] = {
     table
 };
 
-/// One bit for each byte that needs an escape.
+/// Returns one bit for each byte that needs an escape.
 #[inline(always)]
 fn special_lanes(chunk: [u8; LANES]) -> u32 {
     let bytes = u8x16::new(chunk);
@@ -124,7 +124,7 @@ pub fn escape(out: &mut Vec<u8>, utf8: &[u8]) {
     escape_lanes::<false>(out, utf8);
 }
 
-/// For a string inside a document that is itself sent as a string.
+/// Escapes a string inside a document that is itself sent as a string.
 #[inline(always)]
 pub fn escape_twice(out: &mut Vec<u8>, utf8: &[u8]) {
     escape_lanes::<true>(out, utf8);

@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-/// With their values unparsed.
+/// Lists an object's members, with their values unparsed.
 pub fn members(json: &str) -> serde_json::Result<Vec<(String, &RawValue)>> {
     serde_json::from_str::<Members<&RawValue>>(json).map(|members| members.0)
 }

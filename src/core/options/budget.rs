@@ -17,15 +17,17 @@ const CLASS: usize = 4;
 const UNICODE_CLASS: usize = 1000;
 
 #[derive(Default)]
-pub struct Budget {
+pub struct PatternBudget {
     expressions: Cell<usize>,
     states: Cell<usize>,
 }
 
-impl Budget {
-    pub fn charge(&self, option: &str, expression: &Expr) -> Result<()> {
+impl PatternBudget {
+    /// Returns the expression's number of states.
+    pub fn charge(&self, option: &str, expression: &Expr) -> Result<usize> {
+        let states = states(expression, 1);
         self.expressions.update(|count| count + 1);
-        self.states.update(|sum| sum.saturating_add(states(expression, 1)));
+        self.states.update(|sum| sum.saturating_add(states));
         let (problem, hint) = if self.expressions.get() > MAX_EXPRESSIONS {
             (
                 format!("passes the limit of {MAX_EXPRESSIONS} regular expressions"),
@@ -37,13 +39,14 @@ impl Budget {
                 "Counted repetitions and Unicode classes cost most. Use + in place of {1,63}, and \\w in place of \\pL.",
             )
         } else {
-            return Ok(());
+            return Ok(states);
         };
         Err(Error::new(Code::LimitExceeded, format!("option \"{option}\" {problem}"), hint))
     }
 }
 
-/// `copies` is how often the repetitions around the expression unroll it. The parser limits the depth.
+/// Estimates the states that an expression compiles to. `copies` is how often the repetitions around the expression
+/// unroll it. The parser limits the depth.
 fn states(expression: &Expr, copies: usize) -> usize {
     let sum = |parts: &mut dyn Iterator<Item = &Expr>| {
         parts.map(|part| states(part, copies)).fold(0, usize::saturating_add)

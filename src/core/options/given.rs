@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::value::RawValue;
 
-use super::MAX_OPTION_BYTES;
+use super::{MAX_OPTION_BYTES, syntax};
 use crate::error::{Code, Error, Result};
 use crate::json::members;
 
@@ -14,7 +14,7 @@ const BEFORE_SALT: &str = ".with.salt.";
 /// A Kafka Connect document has these beside `config`.
 pub const DOCUMENT_FIELDS: [&str; 4] = ["name", "tasks", "type", "initial_state"];
 
-/// Lower case, with `.` for `-` and `_`, which is how names and keywords are compared.
+/// Puts a word in lower case, with `.` for `-` and `_`, which is how names and keywords are compared.
 pub fn normalize(word: &str) -> String {
     word.trim().chars().map(|c| if c == '-' || c == '_' { '.' } else { c.to_ascii_lowercase() }).collect()
 }
@@ -40,15 +40,15 @@ pub(super) fn shown(name: &str) -> String {
 }
 
 #[derive(Clone)]
-pub(super) struct Entry {
+pub(super) struct GivenOption {
     pub spelling: String,
     pub value: String,
 }
 
-/// Not `Debug`: it may hold salts and passwords.
+/// Options' names and values, not yet checked. It is not `Debug`: it may hold salts and passwords.
 #[derive(Clone, Default)]
 pub struct Given {
-    pub(super) entries: BTreeMap<String, Entry>,
+    pub(super) entries: BTreeMap<String, GivenOption>,
     /// Given as JSON's null, which undoes a stored option.
     unset: BTreeSet<String>,
     bytes: usize,
@@ -78,16 +78,16 @@ impl Given {
             } else if std::mem::replace(&mut has_config, true) {
                 return Err(repeated("config", name));
             } else {
-                given.add_json(value, true)?;
+                given.add_json(value)?;
             }
         }
         Ok(given)
     }
 
-    /// From a JSON object of options, or a Kafka Connect document around one.
+    /// Reads a JSON object of options, or a Kafka Connect document around one.
     pub fn from_json(text: &str) -> Result<Self> {
         let mut given = Self::default();
-        given.add_json(text, true)?;
+        given.add_json(text)?;
         Ok(given)
     }
 
@@ -116,38 +116,44 @@ impl Given {
         self.entries.get(name).map(|entry| entry.value.as_str())
     }
 
+    /// The names as they are compared, in order, with their values.
+    pub(crate) fn pairs(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.entries.iter().map(|(name, entry)| (name.as_str(), entry.value.as_str()))
+    }
+
     fn add(&mut self, name: &str, value: &str) -> Result<()> {
         self.bytes += name.len() + value.len();
         check_size(self.bytes)?;
-        let entry = Entry { spelling: name.to_owned(), value: value.to_owned() };
+        let entry = GivenOption { spelling: name.to_owned(), value: value.to_owned() };
         self.entries
             .insert(canonical(name), entry)
             .map_or(Ok(()), |first| Err(repeated(&first.spelling, name)))
     }
 
-    fn add_json(&mut self, text: &str, may_be_document: bool) -> Result<()> {
+    fn add_json(&mut self, text: &str) -> Result<()> {
         check_size(text.len())?;
-        let members = members(text.trim_start_matches('\u{feff}')).map_err(|error| {
-            // serde quotes what it found in place of an object, which could be a secret.
-            let cause =
-                if error.is_data() { "it is another kind of value".to_owned() } else { error.to_string() };
-            Error::option(
-                format!("option \"config\" is not a JSON object: {cause}"),
-                "Write it like {\"before.image\": \"full\"}.",
-            )
-        })?;
-        let is_document = may_be_document && members.iter().any(|(name, _)| normalize(name) == "config");
-        for (name, value) in members {
-            if is_document && normalize(&name) == "config" {
-                self.add_json(value.get(), false)?;
-            } else if value.get() == "null" {
+        let top = object(text.trim_start_matches('\u{feff}'))?;
+        for (name, value) in syntax::unwrap_document(top, |config| object(config.get()))? {
+            if value.get() == "null" {
                 self.unset.insert(canonical(&name));
-            } else if !(is_document && DOCUMENT_FIELDS.contains(&name.as_str())) {
+            } else {
                 self.add(&name, &value_text(&name, value)?)?;
             }
         }
         Ok(())
     }
+}
+
+fn object(text: &str) -> Result<Vec<(String, &RawValue)>> {
+    members(text).map_err(|error| {
+        // serde quotes what it found in place of an object, which could be a secret.
+        let cause =
+            if error.is_data() { "it is another kind of value".to_owned() } else { error.to_string() };
+        Error::option(
+            format!("option \"config\" is not a JSON object: {cause}"),
+            "Write it like {\"before.image\": \"full\"}.",
+        )
+    })
 }
 
 fn repeated(first: &str, second: &str) -> Error {
@@ -171,14 +177,7 @@ fn check_size(bytes: usize) -> Result<()> {
 
 /// A string, number or boolean as its text, and a list of strings joined with commas.
 fn value_text(name: &str, value: &RawValue) -> Result<String> {
-    let json = value.get();
-    let text = match json.as_bytes().first() {
-        Some(b'"') => serde_json::from_str(json).ok(),
-        Some(b'[') => serde_json::from_str::<Vec<String>>(json).ok().map(|items| items.join(",")),
-        Some(b'{') => None,
-        _ => Some(json.to_owned()),
-    };
-    text.ok_or_else(|| {
+    syntax::value_text(value.get()).ok_or_else(|| {
         Error::option(
             format!("option \"{}\" has a JSON value that is no option value", shown(name)),
             "Give a string, a number, a boolean or a list of strings.",

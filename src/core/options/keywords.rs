@@ -28,6 +28,7 @@ keywords! {
     KeyFallback { Identity = "identity", UniqueIndex = "unique.index" }
     UnavailableMode { Placeholder = "placeholder", Typed = "typed", Omit = "omit" }
     Oversize { Error = "error", Placeholder = "placeholder" }
+    UnmatchedRules { Warn = "warn", Error = "error" }
     Origin { Any = "any", None = "none" }
     DecimalMode { Number = "number", Precise = "precise", String = "string", Double = "double" }
     DecimalFormat { Base64 = "base64", Numeric = "numeric" }

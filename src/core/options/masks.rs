@@ -2,13 +2,14 @@
 
 use super::given::salt_start;
 use super::keywords::HashAlgorithm;
-use super::pattern::Patterns;
-use super::reader::{Reader, Value};
+use super::lists::Patterns;
+use super::reader::{OptionReader, OptionValue};
 use crate::error::Result;
+use crate::host::Cancel;
 
 const MAX_STARS: usize = 10_000;
 
-/// Not `Debug`: the salt is a secret.
+/// A mask that hashes. It is not `Debug`: the salt is a secret.
 #[derive(Clone)]
 pub struct SaltedHash {
     pub(crate) algorithm: HashAlgorithm,
@@ -24,23 +25,44 @@ pub enum MaskRule {
     Truncate(usize),
 }
 
-/// Java also takes `SHA256` for `SHA-256`, and `SHA` for `SHA-1`.
-fn algorithm(name: &Value) -> Result<HashAlgorithm> {
+/// All the rules, with their columns in one list.
+pub struct MaskRules {
+    pub(super) columns: Patterns,
+    /// Each rule, after the index in `columns` at which its patterns end.
+    pub(super) rules: Vec<(usize, MaskRule)>,
+}
+
+impl MaskRules {
+    /// The first rule that names the column by any of its `names`.
+    pub fn rule(&self, names: &[String], cancel: impl Cancel) -> Result<Option<&MaskRule>> {
+        let mut first = usize::MAX;
+        for name in names {
+            first = first.min(self.columns.position(name, cancel)?.unwrap_or(usize::MAX));
+        }
+        Ok(self.rules.get(self.rules.partition_point(|(end, _)| *end <= first)).map(|(_, rule)| rule))
+    }
+}
+
+/// Reads a hash algorithm's name. Java also takes `SHA256` for `SHA-256`, and `SHA` for `SHA-1`.
+fn algorithm(name: &OptionValue) -> Result<HashAlgorithm> {
     match name.text.strip_prefix("sha") {
         Some("") => Ok(HashAlgorithm::Sha1),
         Some(bits @ ("1" | "224" | "256" | "384" | "512")) => {
-            Value { text: &format!("sha-{bits}"), name: name.name.clone() }.keyword()
+            OptionValue { text: &format!("sha-{bits}"), name: name.name.clone() }.keyword()
         }
         _ => name.keyword(),
     }
 }
 
-/// In Debezium's order, since a column gets the first rule that names it.
-pub(super) fn read(reader: &Reader) -> Result<Vec<(Patterns, MaskRule)>> {
-    let mut rules = Vec::new();
-    let mut add = |name: &str, part: &str, rule: &dyn Fn(Value) -> Result<MaskRule>| -> Result<()> {
+/// Reads the rules in Debezium's order, since a column gets the first rule that names it.
+pub(super) fn read(reader: &OptionReader) -> Result<MaskRules> {
+    let (mut patterns, mut rules) = (Vec::new(), Vec::new());
+    let mut add = |name: &str, part: &str, rule: &dyn Fn(OptionValue) -> Result<MaskRule>| -> Result<()> {
         let columns = reader.or(name, "");
-        rules.push((reader.patterns(&columns)?, rule(Value { name: columns.name, text: part })?));
+        for pattern in reader.each_pattern(&columns) {
+            patterns.push(pattern?);
+        }
+        rules.push((patterns.len(), rule(OptionValue { name: columns.name, text: part })?));
         Ok(())
     };
     let lengths = |prefix| {
@@ -60,5 +82,5 @@ pub(super) fn read(reader: &Reader) -> Result<Vec<(Patterns, MaskRule)>> {
             Ok(MaskRule::Hash(SaltedHash { algorithm: algorithm(&word)?, salt: salt.to_owned(), of_utf8 }))
         })?;
     }
-    Ok(rules)
+    Ok(MaskRules { columns: patterns.into_iter().collect(), rules })
 }

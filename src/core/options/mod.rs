@@ -4,38 +4,49 @@
 //! under each preset and its meaning. A preset is only a set of defaults, and ends with the parsing.
 
 mod budget;
+mod connector;
+mod former_names;
 mod given;
+mod key_columns;
 mod keywords;
+mod lists;
 mod logged;
 mod masks;
+mod named_columns;
 mod naming;
 mod operations;
-mod outside;
 mod pattern;
 mod publications;
 mod reader;
 #[cfg(test)]
 mod reference;
+mod reselect;
 mod settings;
 mod stored;
+pub mod syntax;
 mod table;
 #[cfg(test)]
 mod tests;
 mod transforms;
 mod unmatched;
 
+pub use connector::is_set_aside;
+pub use former_names::{FormerName, FormerNames};
 pub use given::{DOCUMENT_FIELDS, Given, normalize};
+pub use key_columns::KeyColumns;
 pub use keywords::*;
-pub use masks::{MaskRule, SaltedHash};
+pub use lists::{Filter, Patterns};
+pub use logged::{LoggedTable, LoggedTables, Tracking};
+pub use masks::{MaskRule, MaskRules, SaltedHash};
+pub use named_columns::NamedColumns;
 pub use naming::Naming;
-pub use operations::{Operation, Operations};
-pub use outside::is_set_aside;
-pub use pattern::{Filter, Pattern, Patterns, Rewrite};
+pub use pattern::{Pattern, Rewrite};
 pub use publications::Publications;
-pub use settings::{Images, Settings, ValueModes};
+pub use reselect::{Reselect, ReselectOption};
+pub use settings::{ImageModes, Settings, ValueModes};
 pub use table::{OPTIONS, OptionType, Spec};
 pub use transforms::{
-    AddedField, Expansion, Flatten, Outbox, Place, Placement, Predicate, Router, Step, Transform,
+    AddedField, Expansion, Flatten, Outbox, Place, Placement, Predicate, Router, Transform, TransformStep,
 };
 pub use unmatched::Names;
 
@@ -44,3 +55,6 @@ pub const MAX_OPTION_BYTES: usize = 1 << 20;
 /// With a batch on top, still under the 1 GB that PostgreSQL allows a message.
 pub const MAX_EVENT_BYTES: usize = 900 << 20;
 pub const MAX_BATCH_BYTES: usize = 64 << 20;
+
+/// What stands for a value that an event does not have.
+pub const DEFAULT_PLACEHOLDER: &str = "__debezium_unavailable_value";

@@ -3,17 +3,40 @@
 use std::fmt::Write;
 
 use super::keywords::NameAdjustment;
-use super::reader::Reader;
+use super::reader::OptionReader;
 use crate::error::{Code, Error, Result};
 use crate::model::TableName;
 
 pub(super) const MAX_TOPIC_BYTES: usize = 249;
 
+/// One of Debezium's classes that name a table's topic.
+#[derive(Clone, Copy)]
+struct Strategy {
+    class: &'static str,
+    with_schema: bool,
+    /// Whether `_` and the characters that Kafka refuses become `_uXXXX`.
+    escapes: bool,
+}
+
+const STRATEGIES: [Strategy; 4] = [
+    Strategy { class: "io.debezium.schema.SchemaTopicNamingStrategy", with_schema: true, escapes: false },
+    Strategy {
+        class: "io.debezium.schema.SchemaUnicodeTopicNamingStrategy",
+        with_schema: true,
+        escapes: true,
+    },
+    Strategy { class: "io.debezium.schema.DefaultTopicNamingStrategy", with_schema: false, escapes: false },
+    Strategy {
+        class: "io.debezium.schema.DefaultUnicodeTopicNamingStrategy",
+        with_schema: false,
+        escapes: true,
+    },
+];
+
 pub struct Naming {
     prefix: String,
     delimiter: String,
-    /// Whether a table's topic names its schema.
-    with_schema: bool,
+    strategy: Strategy,
     pub message_topic: String,
     pub transaction_topic: String,
     pub heartbeat_topic: String,
@@ -25,14 +48,32 @@ fn fits_topic(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || b"._-".contains(&byte)
 }
 
-/// Kafka allows few characters in a topic; Debezium puts `_` for each UTF-16 unit of the others.
+/// Joins the parts of a topic's name. Kafka allows few characters in a topic; Debezium puts `_` for each UTF-16 unit of
+/// the others.
 fn topic(parts: &[&str], delimiter: &str) -> String {
     let allowed = |unit| u8::try_from(unit).ok().filter(|byte| fits_topic(*byte)).map_or('_', char::from);
     parts.join(delimiter).encode_utf16().take(MAX_TOPIC_BYTES).map(allowed).collect()
 }
 
+/// Appends the escape of a UTF-16 unit. Debezium puts two zeros before one or two digits, and leaves three as they are.
+fn push_escape(out: &mut String, unit: u16) {
+    write!(out, "_u{}{unit:x}", if unit < 0x100 { "00" } else { "" }).unwrap_or_default();
+}
+
+fn escaped_topic(name: &str) -> String {
+    let mut topic = String::new();
+    for unit in name.encode_utf16() {
+        match u8::try_from(unit) {
+            Ok(byte) if fits_topic(byte) && byte != b'_' => topic.push(byte.into()),
+            _ => push_escape(&mut topic, unit),
+        }
+    }
+    topic.truncate(MAX_TOPIC_BYTES);
+    topic
+}
+
 impl Naming {
-    pub(super) fn read(reader: &Reader, prefix: &str) -> Result<Self> {
+    pub(super) fn read(reader: &OptionReader, prefix: &str) -> Result<Self> {
         let part = |name| {
             let value = reader.value(name);
             Some(value.trimmed())
@@ -40,22 +81,21 @@ impl Naming {
                 .ok_or_else(|| value.invalid("Use only letters, digits, \".\", \"_\" and \"-\"."))
         };
         let delimiter = part("topic.delimiter")?;
-        let strategy = reader.value("topic.naming.strategy");
-        let with_schema = match strategy.class_name().as_str() {
-            "schematopicnamingstrategy" => true,
-            "defaulttopicnamingstrategy" => false,
-            _ => {
-                return Err(Error::new(
-                    Code::NotSupported,
-                    format!("option \"{}\" names a class that is not supported", strategy.name),
-                    "Use SchemaTopicNamingStrategy or DefaultTopicNamingStrategy, or route.topic.regex.",
-                ));
-            }
-        };
+        let given = reader.value("topic.naming.strategy");
+        let class = format!(".{}", given.class_name());
+        let known = STRATEGIES.into_iter().find(|known| known.class.to_ascii_lowercase().ends_with(&class));
+        let strategy = known.ok_or_else(|| {
+            Error::new(
+                Code::NotSupported,
+                format!("option \"{}\" names a class that is not supported", given.name),
+                "Use SchemaTopicNamingStrategy, DefaultTopicNamingStrategy, SchemaUnicodeTopicNamingStrategy or \
+                 DefaultUnicodeTopicNamingStrategy, or route.topic.regex.",
+            )
+        })?;
         Ok(Self {
             prefix: prefix.to_owned(),
             delimiter: delimiter.to_owned(),
-            with_schema,
+            strategy,
             // Debezium does not apply the delimiter to this one.
             message_topic: topic(&[prefix, "message"], "."),
             transaction_topic: topic(&[prefix, part("topic.transaction")?], delimiter),
@@ -73,15 +113,41 @@ impl Naming {
     }
 
     pub fn table_topic(&self, name: &TableName) -> String {
-        let schema = Some(name.schema.as_str()).filter(|schema| self.with_schema && !schema.is_empty());
+        self.topic_under(self.strategy, name)
+    }
+
+    /// A table's topic if Kafka took any name.
+    pub(crate) fn unadjusted_topic(&self, name: &TableName) -> String {
+        self.join(self.strategy, name)
+    }
+
+    /// The class that gives two tables different topics, if there is one.
+    pub(crate) fn strategy_that_separates(&self, one: &TableName, other: &TableName) -> Option<&'static str> {
+        let mut strategies = STRATEGIES;
+        strategies.sort_by_key(|known| {
+            (known.with_schema != self.strategy.with_schema, known.escapes != self.strategy.escapes)
+        });
+        let separates = |known: &Strategy| self.topic_under(*known, one) != self.topic_under(*known, other);
+        // Leaving the schema out would join other tables.
+        let keeps_schema = |known: &Strategy| known.with_schema || !self.strategy.with_schema;
+        strategies.into_iter().filter(keeps_schema).find(separates).map(|known| known.class)
+    }
+
+    fn topic_under(&self, strategy: Strategy, name: &TableName) -> String {
+        let whole = self.join(strategy, name);
+        if strategy.escapes { escaped_topic(&whole) } else { topic(&[&whole], "") }
+    }
+
+    fn join(&self, strategy: Strategy, name: &TableName) -> String {
+        let schema = Some(name.schema.as_str()).filter(|schema| strategy.with_schema && !schema.is_empty());
         let parts: Vec<_> =
             [Some(self.prefix.as_str()), schema, Some(&name.table)].into_iter().flatten().collect();
-        topic(&parts, &self.delimiter)
+        parts.join(&self.delimiter)
     }
 }
 
 impl NameAdjustment {
-    /// `suffix` is `Key`, `Value` or `Envelope`.
+    /// Names a topic's schema. `suffix` is `Key`, `Value` or `Envelope`.
     pub fn schema_name(self, topic: &str, suffix: &str) -> String {
         self.adjust(&format!("{topic}.{suffix}"), true)
     }
@@ -102,12 +168,20 @@ impl NameAdjustment {
                 c if self == Self::Avro => {
                     adjusted.extend(['_', c].iter().take(1 + usize::from(c.is_ascii_digit())))
                 }
-                // Debezium pads two digits to four, and leaves three as they are.
-                _ => {
-                    write!(adjusted, "_u{}{unit:x}", if unit < 0x100 { "00" } else { "" }).unwrap_or_default()
-                }
+                _ => push_escape(&mut adjusted, unit),
             }
         }
         adjusted
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn escapes_are_debeziums() {
+        assert_eq!(escaped_topic("a_b.订-é\tω😀"), "a_u005fb._u8ba2-_u00e9_u009_u3c9_ud83d_ude00");
+        assert_eq!(escaped_topic(&"订".repeat(50)), "_u8ba2".repeat(50)[..MAX_TOPIC_BYTES]);
     }
 }

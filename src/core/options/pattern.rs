@@ -1,57 +1,106 @@
 //! Regular expressions as Debezium's users write them: Java's syntax, matched against a whole name.
 
+use std::sync::Arc;
+
 use fancy_regex::{Captures, Regex, RegexBuilder};
 
-use super::budget::Budget;
+use super::budget::PatternBudget;
 use crate::error::{Code, Error, Result};
 
 const MAX_PATTERN_BYTES: usize = 16 << 10;
 const MAX_COMPILED_BYTES: usize = 1 << 20;
 const MAX_BACKTRACKS: usize = 100_000;
+/// One match cannot be cancelled. At worst it visits each state of the pattern for each byte of the name.
+const MAX_STATE_VISITS: usize = 1 << 30;
+/// How much longer a replacement may make a name. A chain of routers could double it at each step.
+const MAX_GROWTH_BYTES: usize = 64 << 10;
+/// The dot of a plain name, which matches any character.
+pub(super) const ANY: u8 = 0;
 
 #[derive(Clone, Debug)]
 enum Matcher {
-    /// An ASCII name; `None` is the dot, which matches any character. Long lists of tables compile at no cost.
-    Plain(Vec<Option<char>>),
-    Regex(Box<Regex>),
+    /// An ASCII name in lower case, with [`ANY`] for a dot. Long lists of tables compile at no cost.
+    Plain(Box<[u8]>),
+    /// With its number of states.
+    Regex(Box<Regex>, usize),
 }
 
 #[derive(Clone, Debug)]
 pub struct Pattern {
     pub text: String,
-    pub(super) option: String,
+    pub(super) option: Arc<str>,
     matcher: Matcher,
 }
 
 impl Pattern {
-    pub(super) fn new(option: &str, text: &str, ignore_case: bool, budget: &Budget) -> Result<Self> {
+    pub(super) fn new(
+        option: &Arc<str>,
+        text: &str,
+        ignore_case: bool,
+        budget: &PatternBudget,
+    ) -> Result<Self> {
         let matcher = match plain_name(text).filter(|_| ignore_case) {
             Some(name) => Matcher::Plain(name),
-            None => Matcher::Regex(Box::new(compile(option, text, ignore_case, budget)?)),
+            None => compile(option, text, ignore_case, budget)?,
         };
-        Ok(Self { text: text.to_owned(), option: option.to_owned(), matcher })
+        Ok(Self { text: text.to_owned(), option: Arc::clone(option), matcher })
+    }
+
+    /// The name, if the pattern has no special character but the dot.
+    pub(super) fn plain(&self) -> Option<&[u8]> {
+        match &self.matcher {
+            Matcher::Plain(name) => Some(name),
+            Matcher::Regex(..) => None,
+        }
+    }
+
+    /// The pattern in the syntax of Rust's regular expressions, without its flags and anchors.
+    pub fn source(&self) -> String {
+        from_java(&self.text)
     }
 
     pub fn matches(&self, name: &str) -> Result<bool> {
         match &self.matcher {
             Matcher::Plain(pattern) => {
                 let mut characters = name.chars();
-                let fits = |wanted: &Option<char>| {
+                let fits = |&wanted: &u8| {
                     characters
                         .next()
-                        .is_some_and(|c| wanted.is_none_or(|wanted| wanted.eq_ignore_ascii_case(&c)))
+                        .is_some_and(|c| wanted == ANY || char::from(wanted) == c.to_ascii_lowercase())
                 };
                 Ok(pattern.iter().all(fits) && characters.next().is_none())
             }
-            Matcher::Regex(regex) => regex.is_match(name).map_err(|_| self.too_costly()),
+            Matcher::Regex(regex, states) => {
+                self.check_length(name, *states)?;
+                regex.is_match(name).map_err(|_| self.too_costly())
+            }
         }
     }
 
     fn captures<'t>(&self, name: &'t str) -> Result<Option<Captures<'t>>> {
         match &self.matcher {
-            Matcher::Regex(regex) => regex.captures(name).map_err(|_| self.too_costly()),
+            Matcher::Regex(regex, states) => {
+                self.check_length(name, *states)?;
+                regex.captures(name).map_err(|_| self.too_costly())
+            }
             Matcher::Plain(_) => Ok(None),
         }
+    }
+
+    fn check_length(&self, name: &str, states: usize) -> Result<()> {
+        if name.len().saturating_mul(states) <= MAX_STATE_VISITS {
+            return Ok(());
+        }
+        Err(Error::new(
+            Code::LimitExceeded,
+            format!(
+                "pattern \"{}\" of option \"{}\" is too complex for a name of {} bytes",
+                self.text,
+                self.option,
+                name.len()
+            ),
+            "Simplify it, or shorten the column that gives the name with column.truncate.to.<n>.chars.",
+        ))
     }
 
     fn too_costly(&self) -> Error {
@@ -66,21 +115,21 @@ impl Pattern {
     }
 }
 
-fn plain_name(text: &str) -> Option<Vec<Option<char>>> {
+fn plain_name(text: &str) -> Option<Box<[u8]>> {
     let mut characters = text.chars();
     let mut name = Vec::new();
     while let Some(c) = characters.next() {
         name.push(match c {
-            '.' => None,
-            '\\' => Some(characters.next().filter(|next| *next == '.')?),
-            c if c.is_ascii_alphanumeric() || c == '_' || c == '-' => Some(c),
+            '.' => ANY,
+            '\\' => characters.next().filter(|next| *next == '.')? as u8,
+            c if c.is_ascii_alphanumeric() || c == '_' || c == '-' => c.to_ascii_lowercase() as u8,
             _ => return None,
         });
     }
-    Some(name)
+    Some(name.into())
 }
 
-fn compile(option: &str, text: &str, ignore_case: bool, budget: &Budget) -> Result<Regex> {
+fn compile(option: &str, text: &str, ignore_case: bool, budget: &PatternBudget) -> Result<Matcher> {
     if text.len() > MAX_PATTERN_BYTES {
         return Err(Error::new(
             Code::LimitExceeded,
@@ -100,11 +149,12 @@ fn compile(option: &str, text: &str, ignore_case: bool, budget: &Budget) -> Resu
         )
     };
     // Parsed alone first: inside the anchors, "a)(b" would pass for balanced.
-    budget.charge(option, &fancy_regex::Expr::parse_tree(&source).map_err(invalid)?.expr)?;
+    let states = budget.charge(option, &fancy_regex::Expr::parse_tree(&source).map_err(invalid)?.expr)?;
     RegexBuilder::new(&format!(r"(?{flags})\A(?:{source})\z"))
         .backtrack_limit(MAX_BACKTRACKS)
         .delegate_size_limit(MAX_COMPILED_BYTES)
         .build()
+        .map(|regex| Matcher::Regex(Box::new(regex), states))
         .map_err(invalid)
 }
 
@@ -115,7 +165,8 @@ fn posix_class(text: &str) -> Option<(String, &str)> {
     CLASSES.contains(&name).then(|| (name.to_ascii_lowercase(), rest))
 }
 
-/// Java's `\w` and `\d` are ASCII, which also keeps them small, and `\Q…\E` quotes.
+/// Translates a Java regular expression. Java's `\w` and `\d` are ASCII, which also keeps them small, and `\Q…\E`
+/// quotes.
 fn from_java(mut text: &str) -> String {
     let mut source = String::new();
     while let Some((before, after)) = text.split_once('\\') {
@@ -141,6 +192,19 @@ fn from_java(mut text: &str) -> String {
     source + text
 }
 
+/// Writes the pattern for exactly this name, as an item of a list. Those end at a comma, and are trimmed.
+pub(super) fn literal(name: &str) -> String {
+    let escaped = fancy_regex::escape(name);
+    let in_list = |(at, c): (usize, char)| match c {
+        ',' => "\\,".to_owned(),
+        _ if c.is_whitespace() && (at == 0 || at + c.len_utf8() == escaped.len()) => {
+            format!("\\x{{{:x}}}", u32::from(c))
+        }
+        _ => c.to_string(),
+    };
+    escaped.char_indices().map(in_list).collect()
+}
+
 /// Splits at the commas that are not escaped or inside `[]` or `{}`.
 pub(super) fn split_list(list: &str) -> Vec<&str> {
     let (mut escaped, mut closer) = (false, None);
@@ -158,58 +222,8 @@ pub(super) fn split_list(list: &str) -> Vec<&str> {
     list.split(is_separator).map(str::trim).filter(|item| !item.is_empty()).collect()
 }
 
-#[derive(Clone, Debug, Default)]
-pub struct Patterns(pub Vec<Pattern>);
-
-impl Patterns {
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    /// The index of the first pattern that matches.
-    pub fn position(&self, name: &str) -> Result<Option<usize>> {
-        for (index, pattern) in self.0.iter().enumerate() {
-            if pattern.matches(name)? {
-                return Ok(Some(index));
-            }
-        }
-        Ok(None)
-    }
-
-    pub fn matches(&self, name: &str) -> Result<bool> {
-        Ok(self.position(name)?.is_some())
-    }
-
-    pub fn matches_any(&self, names: &[String]) -> Result<bool> {
-        names.iter().try_fold(false, |found, name| Ok(found || self.matches(name)?))
-    }
-}
-
 #[derive(Clone, Debug)]
-pub enum Filter {
-    Include(Patterns),
-    Exclude(Patterns),
-}
-
-impl Filter {
-    pub fn allows(&self, name: &str) -> Result<bool> {
-        match self {
-            Self::Include(patterns) => patterns.matches(name),
-            Self::Exclude(patterns) => Ok(!patterns.matches(name)?),
-        }
-    }
-
-    /// For something with several names, of which a list may use any.
-    pub fn allows_any(&self, names: &[String]) -> Result<bool> {
-        match self {
-            Self::Include(patterns) => patterns.matches_any(names),
-            Self::Exclude(patterns) => Ok(!patterns.matches_any(names)?),
-        }
-    }
-}
-
-#[derive(Clone, Debug)]
-enum Part {
+enum ReplacementPart {
     Text(char),
     Group(usize),
 }
@@ -218,23 +232,23 @@ enum Part {
 #[derive(Clone, Debug)]
 pub struct Rewrite {
     pattern: Pattern,
-    replacement: Vec<Part>,
+    replacement: Vec<ReplacementPart>,
 }
 
 impl Rewrite {
-    /// `None` if the replacement names a group that the pattern lacks.
+    /// Parses a replacement. `None` if the replacement names a group that the pattern lacks.
     pub(super) fn new(pattern: Pattern, replacement: &str) -> Option<Self> {
-        let Matcher::Regex(regex) = &pattern.matcher else { return None };
+        let Matcher::Regex(regex, _) = &pattern.matcher else { return None };
         let groups = regex.captures_len();
         let digit = |c: char| c.to_digit(10).map(|digit| digit as usize);
         let mut parts = Vec::new();
         let mut characters = replacement.chars().peekable();
         while let Some(c) = characters.next() {
             parts.push(match c {
-                '\\' => Part::Text(characters.next()?),
+                '\\' => ReplacementPart::Text(characters.next()?),
                 '$' if characters.next_if_eq(&'{').is_some() => {
                     let name: String = characters.by_ref().take_while(|c| *c != '}').collect();
-                    Part::Group(regex.capture_names().position(|known| known == Some(&name))?)
+                    ReplacementPart::Group(regex.capture_names().position(|known| known == Some(&name))?)
                 }
                 '$' => {
                     let mut group = digit(characters.next()?).filter(|group| *group < groups)?;
@@ -245,25 +259,36 @@ impl Rewrite {
                         group = longer;
                         characters.next();
                     }
-                    Part::Group(group)
+                    ReplacementPart::Group(group)
                 }
-                _ => Part::Text(c),
+                _ => ReplacementPart::Text(c),
             });
         }
         Some(Self { pattern, replacement: parts })
     }
 
-    /// `None` if the pattern does not match.
+    /// Rewrites a name. `None` if the pattern does not match.
     pub fn apply(&self, name: &str) -> Result<Option<String>> {
-        Ok(self.pattern.captures(name)?.map(|captures| {
-            let mut rewritten = String::new();
-            for part in &self.replacement {
-                match part {
-                    Part::Text(c) => rewritten.push(*c),
-                    Part::Group(group) => rewritten.extend(captures.get(*group).map(|found| found.as_str())),
+        let Some(captures) = self.pattern.captures(name)? else { return Ok(None) };
+        let mut rewritten = String::new();
+        for part in &self.replacement {
+            match part {
+                ReplacementPart::Text(c) => rewritten.push(*c),
+                ReplacementPart::Group(group) => {
+                    rewritten.extend(captures.get(*group).map(|found| found.as_str()))
                 }
             }
-            rewritten
-        }))
+            if rewritten.len() > name.len() + MAX_GROWTH_BYTES {
+                return Err(Error::new(
+                    Code::LimitExceeded,
+                    format!(
+                        "the replacement for option \"{}\" makes a name longer by more than {MAX_GROWTH_BYTES} bytes",
+                        self.pattern.option
+                    ),
+                    "Use each group only once in the replacement.",
+                ));
+            }
+        }
+        Ok(Some(rewritten))
     }
 }

@@ -1,7 +1,8 @@
 //! `publication.name`.
 
+use super::given::normalize;
 use super::keywords::AutocreateMode;
-use super::reader::Reader;
+use super::reader::OptionReader;
 use crate::error::Result;
 
 const MAX_NAMES: usize = 100;
@@ -10,25 +11,42 @@ pub struct Publications {
     pub names: Vec<String>,
     /// Whether a missing one counts as `FOR ALL TABLES`, which is what Debezium would create.
     pub missing_takes_all: bool,
+    /// Whether the name is Debezium's default, which nobody gave, so that its absence is no mistake.
+    pub is_implied: bool,
 }
 
 impl Publications {
-    /// `None` where publications have no say.
-    pub(super) fn read(reader: &Reader) -> Result<Option<Self>> {
+    /// The publication that Debezium reads with `plugin.name=pgoutput` unless it is told another.
+    pub const DEBEZIUM_DEFAULT: &str = "dbz_publication";
+
+    /// Reads the publications' names. `None` where publications have no say.
+    pub(super) fn read(reader: &OptionReader) -> Result<Option<Self>> {
         let list = reader.value("publication.name");
-        let names = identifiers(list.text).filter(|names| names.len() <= MAX_NAMES).ok_or_else(|| {
+        let names = Self::parse_names(list.text).ok_or_else(|| {
             list.invalid(format!(
                 "List up to {MAX_NAMES} names as SQL spells them, such as orders,\"Big Orders\"."
             ))
         })?;
         let mode: AutocreateMode = reader.value("publication.autocreate.mode").keyword()?;
         // Under `filtered` Debezium rewrites the publication to fit the lists, so they alone decide.
-        let has_say = !names.is_empty() && mode != AutocreateMode::Filtered;
-        Ok(has_say.then(|| Self { names, missing_takes_all: mode == AutocreateMode::AllTables }))
+        if mode == AutocreateMode::Filtered {
+            return Ok(None);
+        }
+        let is_implied = reader.given("publication.name").is_none()
+            && reader.given("connector.class").is_some()
+            && reader.given("plugin.name").is_some_and(|plugin| normalize(plugin.text) == "pgoutput");
+        let names = if is_implied { vec![Self::DEBEZIUM_DEFAULT.into()] } else { names };
+        let missing_takes_all = is_implied || mode == AutocreateMode::AllTables;
+        Ok((!names.is_empty()).then_some(Self { names, missing_takes_all, is_implied }))
+    }
+
+    /// Reads the value of `publication.name`. `None` if it is not valid.
+    pub fn parse_names(list: &str) -> Option<Vec<String>> {
+        identifiers(list).filter(|names| names.len() <= MAX_NAMES)
     }
 }
 
-/// `None` for an unclosed quote.
+/// Splits a list of SQL identifiers. `None` for an unclosed quote.
 fn identifiers(list: &str) -> Option<Vec<String>> {
     let (mut names, mut name, mut quoted) = (Vec::new(), String::new(), false);
     let mut characters = list.chars().chain([',']).peekable();

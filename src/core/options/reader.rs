@@ -3,57 +3,59 @@
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 
-use super::budget::Budget;
+use super::budget::PatternBudget;
+use super::connector;
 use super::given::{Given, normalize, shown};
 use super::keywords::{Keyword, Preset};
-use super::outside;
-use super::pattern::{Filter, Pattern, Patterns, split_list};
+use super::lists::{Filter, Patterns};
+use super::pattern::{Pattern, split_list};
+use super::syntax::{BOOLEANS, find_keyword};
 use super::table::{OPTIONS, OptionType};
 use crate::error::{Error, Result};
 
-pub struct Reader<'a> {
+pub struct OptionReader<'a> {
     given: &'a Given,
     pub preset: Preset,
     pub schemas: bool,
     asked: RefCell<BTreeSet<String>>,
-    budget: Budget,
+    budget: PatternBudget,
 }
 
 /// One option's value, given or default.
 #[derive(Clone)]
-pub struct Value<'a> {
+pub struct OptionValue<'a> {
     pub name: String,
     pub text: &'a str,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> OptionReader<'a> {
     pub fn new(given: &'a Given) -> Self {
         Self {
             given,
             preset: Preset::Readable,
             schemas: false,
             asked: RefCell::default(),
-            budget: Budget::default(),
+            budget: PatternBudget::default(),
         }
     }
 
-    pub fn given(&self, name: &str) -> Option<Value<'a>> {
+    pub fn given(&self, name: &str) -> Option<OptionValue<'a>> {
         self.asked.borrow_mut().insert(name.to_owned());
-        self.given.get(name).map(|text| Value { name: shown(name), text })
+        self.given.get(name).map(|text| OptionValue { name: shown(name), text })
     }
 
-    pub fn or(&self, name: &str, default: &'a str) -> Value<'a> {
-        self.given(name).unwrap_or_else(|| Value { name: name.to_owned(), text: default })
+    pub fn or(&self, name: &str, default: &'a str) -> OptionValue<'a> {
+        self.given(name).unwrap_or_else(|| OptionValue { name: name.to_owned(), text: default })
     }
 
     /// An option of the table, with the preset's default.
-    pub fn value(&self, name: &str) -> Value<'a> {
+    pub fn value(&self, name: &str) -> OptionValue<'a> {
         let spec = OPTIONS.iter().find(|spec| spec.name == name);
         self.or(name, spec.map_or("", |spec| spec.default(self.preset, self.schemas)))
     }
 
     /// An option that Kafka Connect documents give to their converters.
-    pub fn converter_value(&self, name: &str) -> Result<Value<'a>> {
+    pub fn converter_value(&self, name: &str) -> Result<OptionValue<'a>> {
         let spellings = [name.to_owned(), format!("value.converter.{name}"), format!("key.converter.{name}")];
         let given: Vec<_> = spellings.iter().filter_map(|name| self.given(name)).collect();
         match given.iter().find(|other| normalize(other.text) != normalize(given[0].text)) {
@@ -72,18 +74,19 @@ impl<'a> Reader<'a> {
     }
 
     pub fn pattern(&self, name: &str, text: &str, ignore_case: bool) -> Result<Pattern> {
-        Pattern::new(name, text, ignore_case, &self.budget)
+        Pattern::new(&name.into(), text, ignore_case, &self.budget)
     }
 
-    pub fn patterns(&self, value: &Value) -> Result<Patterns> {
-        split_list(value.text)
-            .iter()
-            .map(|text| self.pattern(&value.name, text, true))
-            .collect::<Result<_>>()
-            .map(Patterns)
+    pub fn patterns(&self, value: &OptionValue) -> Result<Patterns> {
+        self.each_pattern(value).collect()
     }
 
-    /// `<subject>.include.list` or `<subject>.exclude.list`. An empty list counts as not given.
+    pub fn each_pattern(&self, value: &OptionValue) -> impl Iterator<Item = Result<Pattern>> {
+        let option = value.name.as_str().into();
+        split_list(value.text).into_iter().map(move |text| Pattern::new(&option, text, true, &self.budget))
+    }
+
+    /// Reads `<subject>.include.list` or `<subject>.exclude.list`. An empty list counts as not given.
     pub fn filter(&self, subject: &str) -> Result<Filter> {
         let [include, exclude] =
             ["include", "exclude"].map(|word| self.or(&format!("{subject}.{word}.list"), ""));
@@ -98,7 +101,7 @@ impl<'a> Reader<'a> {
     pub fn finish(&self) -> Result<()> {
         let asked = self.asked.borrow();
         for (name, entry) in self.given.entries.iter().filter(|(name, _)| !asked.contains(*name)) {
-            if outside::accept(name, &entry.value)? {
+            if connector::accept(name, &entry.value)? {
                 continue;
             }
             let known = OPTIONS.iter().map(|spec| spec.name).chain(asked.iter().map(String::as_str));
@@ -123,7 +126,7 @@ pub fn contradiction(first: &str, second: &str, hint: &str) -> Error {
     Error::option(format!("options \"{first}\" and \"{second}\" contradict each other"), hint)
 }
 
-impl<'a> Value<'a> {
+impl<'a> OptionValue<'a> {
     pub fn invalid(&self, hint: impl Into<String>) -> Error {
         let text = &self.text[..self.text.floor_char_boundary(200)];
         Error::option(format!("invalid value \"{}\" for option \"{}\"", text.escape_debug(), self.name), hint)
@@ -136,9 +139,11 @@ impl<'a> Value<'a> {
     /// PostgreSQL's spellings, which include any unambiguous start of a word.
     pub fn boolean(&self) -> Result<bool> {
         let text = self.trimmed().to_ascii_lowercase();
-        let abbreviates =
-            |words: [&str; 4]| !text.is_empty() && words.iter().any(|word| word.starts_with(&text));
-        match (abbreviates(["true", "yes", "on", "1"]), abbreviates(["false", "no", "off", "0"])) {
+        let abbreviates = |meaning| {
+            !text.is_empty()
+                && BOOLEANS.iter().any(|&(word, value)| value == meaning && word.starts_with(&text))
+        };
+        match (abbreviates(true), abbreviates(false)) {
             (true, false) => Ok(true),
             (false, true) => Ok(false),
             // Some clients can only send an empty string for an option without a value.
@@ -148,8 +153,7 @@ impl<'a> Value<'a> {
     }
 
     pub fn keyword<K: Keyword>(&self) -> Result<K> {
-        let text = normalize(self.text);
-        let index = K::WORDS.iter().position(|word| normalize(word) == text);
+        let index = find_keyword(K::WORDS.iter().copied(), self.text);
         let choices = || OptionType::Keyword(K::WORDS).describe().replace(" |", ",");
         index.map(|index| K::VALUES[index]).ok_or_else(|| self.invalid(format!("Use one of: {}.", choices())))
     }
@@ -159,7 +163,7 @@ impl<'a> Value<'a> {
         number.ok_or_else(|| self.invalid(format!("Use a whole number from 0 to {most}.")))
     }
 
-    /// With PostgreSQL's units, which are powers of 1024.
+    /// Reads a size with PostgreSQL's units, which are powers of 1024.
     pub fn bytes(&self, least: usize, most: usize) -> Result<usize> {
         let text = self.trimmed().to_ascii_lowercase();
         let (digits, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));

@@ -1,6 +1,6 @@
 //! Keeps the tables of docs/options.md in step with the code. Each follows a comment that says what it lists.
 
-use super::outside::{REFUSED, SET_ASIDE};
+use super::connector::{REFUSED, SET_ASIDE};
 use super::{OPTIONS, OptionType, Preset, Spec};
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/options.md");

@@ -1,18 +1,25 @@
 //! Checked options in the form that plans and the encoder use.
 
+use rustc_hash::FxHashMap;
+
+use super::connector::{self, STRING_CONVERTER};
+use super::former_names::FormerNames;
 use super::given::{Given, normalize};
+use super::key_columns::KeyColumns;
 use super::keywords::*;
+use super::lists::{Filter, Patterns};
 use super::logged::{self, LoggedTables};
-use super::masks::{self, MaskRule};
+use super::masks::{self, MaskRules};
 use super::naming::{MAX_TOPIC_BYTES, Naming};
-use super::operations::Operations;
-use super::outside::{self, STRING_CONVERTER};
-use super::pattern::{Filter, Pattern, Patterns};
 use super::publications::Publications;
-use super::reader::{Reader, Value, contradiction};
-use super::transforms::{self, Step, Transform};
+use super::reader::{OptionReader, OptionValue, contradiction};
+use super::reselect::Reselect;
+use super::transforms::{self, Transform, TransformStep};
 use super::{MAX_BATCH_BYTES, MAX_EVENT_BYTES};
+use crate::envelope::{COMPACT_SOURCE, DEBEZIUM_SOURCE};
 use crate::error::{Error, Result};
+use crate::host::Cancel;
+use crate::model::Operations;
 
 const CONNECTOR_CLASS: &str = "io.debezium.connector.postgresql.PostgresConnector";
 const CONVERTERS: [&str; 2] = ["key.converter", "value.converter"];
@@ -21,8 +28,13 @@ const MAX_PLACEHOLDER_BYTES: usize = 1024;
 pub struct Settings {
     pub format: Format,
     pub envelope: Envelope,
+    /// The fields that every `source` has, in order.
+    pub source_fields: &'static [&'static str],
     pub source_position: bool,
     pub record_position: bool,
+    pub record_source: bool,
+    pub record_transaction: bool,
+    pub reselect: Option<Reselect>,
     pub topic_prefix: String,
     pub naming: Naming,
     pub batch_bytes: usize,
@@ -31,25 +43,27 @@ pub struct Settings {
     pub key_schemas: bool,
     pub value_schemas: bool,
 
-    pub before: Images<BeforeImage>,
-    pub after: Images<AfterImage>,
+    pub before: ImageModes<BeforeImage>,
+    pub after: ImageModes<AfterImage>,
     pub missing_image: MissingImage,
     pub fill_before: bool,
     pub key_change: KeyChange,
     pub key_fallback: KeyFallback,
-    /// A table's pattern, and those of its key's columns in order.
-    pub key_columns: Vec<(Pattern, Patterns)>,
+    pub key_columns: KeyColumns,
     pub placeholder: String,
     pub unavailable: UnavailableMode,
 
     pub schemas: Filter,
     pub tables: Filter,
     pub columns: Filter,
+    pub strict_columns: Patterns,
+    pub unmatched_rules: UnmatchedRules,
     pub publications: Option<Publications>,
     pub generated_columns: bool,
     pub unknown_types: bool,
     pub materialized_views: bool,
     pub via_partition_root: bool,
+    pub via_inheritance_root: bool,
     pub match_partitions: bool,
     pub skipped: Operations,
     /// The skipped operations that do not even make a transaction count as filtered: Debezium leaves the ones
@@ -60,6 +74,7 @@ pub struct Settings {
     pub origin: Origin,
     pub message_prefixes: Filter,
     pub schema_changes: bool,
+    pub backfill_markers: bool,
     /// In place of the filters, for the slot of the change logs.
     pub logged_tables: Option<LoggedTables>,
 
@@ -71,12 +86,13 @@ pub struct Settings {
 
     pub modes: ValueModes,
     pub null_as_default: bool,
-    pub masks: Vec<(Patterns, MaskRule)>,
+    pub masks: MaskRules,
+    pub former_names: FormerNames,
     pub described_columns: Patterns,
     pub described_types: Patterns,
     pub outbox_tables: Patterns,
     pub outbox_prefixes: Patterns,
-    pub transforms: Vec<Step>,
+    pub transforms: Vec<TransformStep>,
 }
 
 #[derive(Clone, Copy)]
@@ -96,16 +112,16 @@ pub struct ValueModes {
 }
 
 /// An image mode, and the tables that get another.
-pub struct Images<Mode> {
+pub struct ImageModes<Mode> {
     pub general: Mode,
     /// With the option's name.
     pub exceptions: Vec<(String, Patterns, Mode)>,
 }
 
 impl Settings {
-    /// `slot` is the default `topic.prefix`.
+    /// Checks the options, and fills in their defaults. `slot` is the default `topic.prefix`.
     pub fn resolve(given: &Given, slot: &str) -> Result<Self> {
-        let mut reader = Reader::new(given);
+        let mut reader = OptionReader::new(given);
         let is_connector = reader.given("connector.class").map(check_connector).transpose()?.is_some();
         reader.preset =
             reader.or("defaults", if is_connector { "debezium" } else { "readable" }).keyword()?;
@@ -127,8 +143,12 @@ impl Settings {
         let settings = Self {
             format: r.value("format").keyword()?,
             envelope: r.value("envelope").keyword()?,
+            source_fields: source_fields(r)?,
             source_position: flag("source.position")?,
             record_position: flag("record.position")?,
+            record_source: flag("record.source")?,
+            record_transaction: flag("record.transaction")?,
+            reselect: Reselect::read(r)?,
             naming: Naming::read(r, &topic_prefix)?,
             topic_prefix,
             batch_bytes: r.value("batch.bytes").bytes(0, MAX_BATCH_BYTES)?,
@@ -136,23 +156,26 @@ impl Settings {
             oversize: r.value("oversize.handling").keyword()?,
             key_schemas,
             value_schemas,
-            before: Images::read(r, "before.image")?,
-            after: Images::read(r, "after.image")?,
+            before: ImageModes::read(r, "before.image")?,
+            after: ImageModes::read(r, "after.image")?,
             missing_image: r.value("before.image.missing").keyword()?,
             fill_before: flag("before.image.fill")?,
             key_change: r.value("key.change").keyword()?,
             key_fallback: r.value("key.fallback").keyword()?,
-            key_columns: key_columns(r)?,
+            key_columns: KeyColumns::read(r)?,
             placeholder: placeholder(&r.value("unavailable.value.placeholder"))?,
             unavailable: r.value("unavailable.value.mode").keyword()?,
             schemas: r.filter("schema")?,
             tables: r.filter("table")?,
             columns: r.filter("column")?,
+            strict_columns: r.patterns(&r.value("column.strict.list"))?,
+            unmatched_rules: r.value("column.rules.unmatched").keyword()?,
             publications: Publications::read(r)?,
             generated_columns: flag("include.generated.columns")?,
             unknown_types: flag("include.unknown.datatypes")?,
             materialized_views: flag("include.materialized.views")?,
             via_partition_root: flag("publish.via.partition.root")?,
+            via_inheritance_root: flag("publish.via.inheritance.root")?,
             match_partitions: flag("table.list.matches.partitions")?,
             skipped: Operations::read(&r.value("skipped.operations"))?,
             unseen: Operations::read(&r.or("skipped.operations", ""))?,
@@ -161,6 +184,7 @@ impl Settings {
             origin: r.value("origin").keyword()?,
             message_prefixes: message_prefixes(r)?,
             schema_changes: flag("include.schema.changes")?,
+            backfill_markers: flag("backfill.markers")?,
             logged_tables: logged::read(r)?,
             transaction_metadata: flag("provide.transaction.metadata")?,
             filtered_transactions: flag("include.filtered.transactions")?,
@@ -170,6 +194,7 @@ impl Settings {
             modes: ValueModes::read(r)?,
             null_as_default: r.converter_value("replace.null.with.default")?.boolean()?,
             masks: masks::read(r)?,
+            former_names: FormerNames::default(),
             described_columns: r.patterns(&r.value("column.propagate.source.type"))?,
             described_types: r.patterns(&r.value("datatype.propagate.source.type"))?,
             transforms: transforms::read(r, !outbox_tables.is_empty() || !outbox_prefixes.is_empty())?,
@@ -177,9 +202,17 @@ impl Settings {
             outbox_prefixes,
         };
         settings.check_converters(&reader)?;
+        // Before a post-processor's own settings are refused as unknown.
+        reader
+            .given("post.processors")
+            .map(|names| connector::accept(&names.name, names.text))
+            .transpose()?;
         reader.finish()?;
         if settings.schema_changes && reader.preset == Preset::Flink {
             return Err(contradiction("include.schema.changes", "defaults", "Flink takes row events only."));
+        }
+        if settings.backfill_markers && reader.preset == Preset::Flink {
+            return Err(contradiction("backfill.markers", "defaults", "Flink takes row events only."));
         }
         settings.check_together()?;
         Ok(settings)
@@ -202,23 +235,23 @@ impl Settings {
     /// Whether a filled before image has the defaults of nullable columns. Debezium's converter puts them in,
     /// and so does its rewriting of a delete.
     pub fn fills_nullable(&self) -> bool {
-        let rewrites =
-            |step: &Step| matches!(&step.transform, Transform::Flatten(flatten) if flatten.fills_nullable);
+        let rewrites = |step: &TransformStep| matches!(&step.transform, Transform::Flatten(flatten) if flatten.fills_nullable);
         self.null_as_default || self.transforms.iter().any(rewrites)
     }
 
-    /// Only an outbox has a key or value that is one string.
-    fn check_converters(&self, reader: &Reader) -> Result<()> {
+    /// Refuses a converter that does not write JSON. Only an outbox has a key or value that is one string.
+    fn check_converters(&self, reader: &OptionReader) -> Result<()> {
         let has_outbox = self.transforms.iter().any(|step| matches!(step.transform, Transform::Outbox(_)));
         for converter in CONVERTERS.iter().filter_map(|name| reader.given(name)) {
             if !(has_outbox && converter.trimmed() == STRING_CONVERTER) {
-                outside::accept(&converter.name, converter.text)?;
+                connector::accept(&converter.name, converter.text)?;
             }
         }
         Ok(())
     }
 
-    fn check_together(&self) -> Result<()> {
+    /// Refuses settings that contradict each other.
+    pub fn check_together(&self) -> Result<()> {
         let indescribable = [
             (self.modes.decimal == DecimalMode::Number, "decimal.handling.mode", "precise, string or double"),
             (self.modes.json == JsonMode::Embed, "json.handling.mode", "string"),
@@ -231,7 +264,7 @@ impl Settings {
             return Err(contradiction("schemas.enable", name, &hint));
         }
         let drops_source =
-            |step: &Step| matches!(step.transform, Transform::Flatten(_) | Transform::Outbox(_));
+            |step: &TransformStep| matches!(step.transform, Transform::Flatten(_) | Transform::Outbox(_));
         if self.streaming && self.transforms.iter().any(drops_source) {
             return Err(Error::option(
                 "option \"streaming\" cannot be used with a flatten or outbox transform",
@@ -245,11 +278,17 @@ impl Settings {
                 "Pass format=record, or use source.position.",
             ));
         }
+        if self.record_source && self.format != Format::Record {
+            return Err(contradiction("record.source", "format", "Pass format=record."));
+        }
+        if self.reselect.is_some() && self.format != Format::Record {
+            return Err(contradiction("record.reselect", "format", "Pass format=record."));
+        }
         Ok(())
     }
 }
 
-fn check_connector(class: Value) -> Result<()> {
+fn check_connector(class: OptionValue) -> Result<()> {
     let class_name = normalize(class.text);
     if [CONNECTOR_CLASS, "PostgresConnector", "Postgres"].iter().any(|known| normalize(known) == class_name) {
         return Ok(());
@@ -257,14 +296,21 @@ fn check_connector(class: Value) -> Result<()> {
     Err(class.invalid(format!("wal2cdc stands in for {CONNECTOR_CLASS} only.")))
 }
 
-fn topic_prefix(value: &Value) -> Result<String> {
+fn source_fields(reader: &OptionReader) -> Result<&'static [&'static str]> {
+    Ok(match reader.value("envelope").keyword()? {
+        Envelope::Compact => logged::source_fields(reader).unwrap_or(&COMPACT_SOURCE),
+        Envelope::Debezium => &DEBEZIUM_SOURCE,
+    })
+}
+
+fn topic_prefix(value: &OptionValue) -> Result<String> {
     let prefix = Some(value.trimmed()).filter(|prefix| (1..=MAX_TOPIC_BYTES).contains(&prefix.len()));
     prefix
         .map(str::to_owned)
         .ok_or_else(|| value.invalid(format!("Use a name of 1 to {MAX_TOPIC_BYTES} bytes.")))
 }
 
-fn placeholder(value: &Value) -> Result<String> {
+fn placeholder(value: &OptionValue) -> Result<String> {
     let text = match value.text.strip_prefix("hex:") {
         Some(digits) => hex::decode(digits.trim()).ok().and_then(|bytes| String::from_utf8(bytes).ok()),
         None => Some(value.text.to_owned()),
@@ -273,8 +319,8 @@ fn placeholder(value: &Value) -> Result<String> {
         .ok_or_else(|| value.invalid(format!("Use at most {MAX_PLACEHOLDER_BYTES} bytes of UTF-8.")))
 }
 
-/// Unlike the other lists, these have a default that depends on the preset.
-fn message_prefixes(reader: &Reader) -> Result<Filter> {
+/// Reads the lists of message prefixes. Unlike the other lists, these have a default that depends on the preset.
+fn message_prefixes(reader: &OptionReader) -> Result<Filter> {
     const INCLUDE: &str = "message.prefix.include.list";
     Ok(match reader.filter("message.prefix")? {
         Filter::Exclude(none) if none.is_empty() => match reader.value(INCLUDE) {
@@ -285,21 +331,8 @@ fn message_prefixes(reader: &Reader) -> Result<Filter> {
     })
 }
 
-fn key_columns(reader: &Reader) -> Result<Vec<(Pattern, Patterns)>> {
-    let value = reader.value("message.key.columns");
-    let entry = |entry: &str| {
-        let (table, columns) = entry
-            .rsplit_once(':')
-            .filter(|(table, columns)| !table.trim().is_empty() && !columns.trim().is_empty())
-            .ok_or_else(|| value.invalid("Write it like public.orders:tenant,number;public.people:email."))?;
-        let columns = reader.patterns(&Value { text: columns, ..value.clone() })?;
-        Ok((reader.pattern(&value.name, table.trim(), true)?, columns))
-    };
-    value.text.split(';').filter(|entry| !entry.trim().is_empty()).map(entry).collect()
-}
-
 impl ValueModes {
-    fn read(r: &Reader) -> Result<Self> {
+    fn read(r: &OptionReader) -> Result<Self> {
         Ok(Self {
             decimal: r.value("decimal.handling.mode").keyword()?,
             decimal_format: r.converter_value("decimal.format")?.keyword()?,
@@ -320,19 +353,21 @@ impl ValueModes {
     }
 }
 
-impl<Mode: Keyword> Images<Mode> {
-    fn read(reader: &Reader, option: &str) -> Result<Self> {
+impl<Mode: Keyword> ImageModes<Mode> {
+    fn read(reader: &OptionReader, option: &str) -> Result<Self> {
         let mut images = Self { general: reader.value(option).keyword()?, exceptions: Vec::new() };
+        // For each pattern so far, the exception that lists it.
+        let mut listed = FxHashMap::default();
         for (word, mode) in Mode::WORDS.iter().zip(Mode::VALUES) {
             let Some(value) = reader.given(&format!("{option}.{word}.tables")) else { continue };
             let tables = reader.patterns(&value)?;
-            for (other, others, _) in &images.exceptions {
-                let same = |a: &&Pattern| others.0.iter().any(|b| a.text.eq_ignore_ascii_case(&b.text));
-                if let Some(both) = tables.0.iter().find(same) {
+            for table in tables.list() {
+                let first = *listed.entry(table.text.to_ascii_lowercase()).or_insert(images.exceptions.len());
+                if let Some((other, ..)) = images.exceptions.get(first) {
                     return Err(contradiction(
                         other,
                         &value.name,
-                        &format!("List {} in only one of them.", both.text),
+                        &format!("List {} in only one of them.", table.text),
                     ));
                 }
             }
@@ -342,9 +377,9 @@ impl<Mode: Keyword> Images<Mode> {
     }
 
     /// The mode of the table with these names. Of several lists that name it, the first by mode wins.
-    pub fn of(&self, names: &[String]) -> Result<Mode> {
+    pub fn of(&self, names: &[String], cancel: impl Cancel) -> Result<Mode> {
         for (_, tables, mode) in &self.exceptions {
-            if tables.matches_any(names)? {
+            if tables.matches_any(names, cancel)? {
                 return Ok(*mode);
             }
         }

@@ -2,10 +2,10 @@
 
 use serde_json::{Map, Value};
 
+use super::connector::is_set_aside;
 use super::given::Given;
-use super::outside::is_set_aside;
-use super::pattern::Patterns;
-use super::reader::Reader;
+use super::lists::Patterns;
+use super::reader::OptionReader;
 use crate::error::Result;
 
 const FAILOVER: &str = "slot.failover";
@@ -20,12 +20,12 @@ impl Given {
     }
 
     pub fn wants_failover(&self) -> Result<bool> {
-        Reader::new(self).or(FAILOVER, "false").boolean()
+        OptionReader::new(self).or(FAILOVER, "false").boolean()
     }
 
     /// The captured tables that a snapshot is narrowed to; empty for all.
     pub fn snapshot_tables(&self) -> Result<Patterns> {
-        let reader = Reader::new(self);
+        let reader = OptionReader::new(self);
         reader.patterns(&reader.or(SNAPSHOT_TABLES, ""))
     }
 }

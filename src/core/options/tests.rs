@@ -1,5 +1,6 @@
 use super::*;
 use crate::Result;
+use crate::host::NoCancel;
 
 fn settings(pairs: &[(&str, &str)]) -> Result<Settings> {
     Settings::resolve(
@@ -46,7 +47,7 @@ fn mistakes_name_the_option_and_the_way_out() {
 #[test]
 fn a_salt_keeps_its_spelling_and_stays_out_of_messages() {
     let settings = settings(&[("COLUMN.mask.hash.SHA-256.with.salt.My_Salt", "a")]).unwrap();
-    assert!(matches!(&settings.masks[0].1, MaskRule::Hash(hash) if hash.salt == "My_Salt"));
+    assert!(matches!(&settings.masks.rules[0].1, MaskRule::Hash(hash) if hash.salt == "My_Salt"));
     for name in ["column.mask.hash.SHA-9.with.salt.Secret", "colum.mask.hash.MD5.with.salt.Secret"] {
         assert!(!refusal(&[(name, "a")]).contains("Secret"));
     }
@@ -66,7 +67,9 @@ fn a_clients_options_win_over_stored_ones() {
     let given = Given::from_json(r#"{"format":"event","table.include.list":["a","b"]}"#).unwrap();
     let settings = Settings::resolve(&given.over(stored), "slot").unwrap();
     assert_eq!((settings.format, settings.origin), (Format::Event, Origin::None));
-    assert!(settings.tables.allows("a").unwrap() && !settings.tables.allows("c").unwrap());
+    assert!(
+        settings.tables.allows("a", NoCancel).unwrap() && !settings.tables.allows("c", NoCancel).unwrap()
+    );
 }
 
 #[test]
@@ -81,6 +84,6 @@ fn patterns_match_whole_names_in_any_case() {
         ("a.log", true),
         ("x.log", false),
     ] {
-        assert_eq!(tables.allows(name).unwrap(), allowed, "{name}");
+        assert_eq!(tables.allows(name, NoCancel).unwrap(), allowed, "{name}");
     }
 }

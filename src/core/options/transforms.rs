@@ -5,14 +5,14 @@ use super::keywords::{
     DeleteHandling, InvalidOperation, MissingField, NameAdjustment, NullMembers, PayloadExpansion,
 };
 use super::pattern::{Pattern, Rewrite};
-use super::reader::{Reader, Value};
+use super::reader::{OptionReader, OptionValue};
 use crate::envelope;
 use crate::error::{Code, Error, Result};
 
 const MAX_STEPS: usize = 100;
 const MAX_ADDED_FIELDS: usize = 100;
 
-pub struct Step {
+pub struct TransformStep {
     pub transform: Transform,
     /// With the result that applies the transform.
     pub predicate: Option<(Predicate, bool)>,
@@ -34,7 +34,7 @@ pub enum Predicate {
     IsOutbox,
 }
 
-/// `ExtractNewRecordState`.
+/// The settings of `ExtractNewRecordState`.
 pub struct Flatten {
     pub deletes: DeleteHandling,
     pub fills_nullable: bool,
@@ -55,7 +55,7 @@ pub struct AddedField {
     pub name: String,
 }
 
-/// `EventRouter`. The strings are column names.
+/// The settings of `EventRouter`. The strings are column names.
 pub struct Outbox {
     pub id: String,
     pub key: String,
@@ -92,7 +92,7 @@ pub enum Place {
     Partition,
 }
 
-/// `ByLogicalTableRouter`, or without a key field Kafka's `RegexRouter`.
+/// The settings of `ByLogicalTableRouter`, or without a key field of Kafka's `RegexRouter`.
 pub struct Router {
     pub topic: Rewrite,
     /// How the new topic becomes the names of schemas, if it does.
@@ -103,20 +103,20 @@ pub struct Router {
 
 /// The options under one prefix.
 struct Section<'r, 'a> {
-    reader: &'r Reader<'a>,
+    reader: &'r OptionReader<'a>,
     prefix: String,
 }
 
 impl<'a> Section<'_, 'a> {
-    fn or(&self, setting: &str, default: &'a str) -> Value<'a> {
+    fn or(&self, setting: &str, default: &'a str) -> OptionValue<'a> {
         self.reader.or(&format!("{}.{setting}", self.prefix), default)
     }
 
-    fn optional(&self, setting: &str) -> Option<Value<'a>> {
+    fn optional(&self, setting: &str) -> Option<OptionValue<'a>> {
         Some(self.or(setting, "")).filter(|value| !value.trimmed().is_empty())
     }
 
-    fn required(&self, setting: &str) -> Result<Value<'a>> {
+    fn required(&self, setting: &str) -> Result<OptionValue<'a>> {
         self.optional(setting).ok_or_else(|| {
             Error::option(
                 format!("option \"{}.{setting}\" is missing", self.prefix),
@@ -129,7 +129,7 @@ impl<'a> Section<'_, 'a> {
         self.or(setting, default).trimmed().to_owned()
     }
 
-    fn rewrite(&self, regex: &Value, replacement: &Value) -> Result<Rewrite> {
+    fn rewrite(&self, regex: &OptionValue, replacement: &OptionValue) -> Result<Rewrite> {
         Rewrite::new(self.reader.pattern(&regex.name, regex.trimmed(), false)?, replacement.trimmed())
             .ok_or_else(|| {
                 replacement
@@ -138,7 +138,7 @@ impl<'a> Section<'_, 'a> {
     }
 
     /// The class's own name, without its package.
-    fn class(&self) -> Result<(String, Value<'a>)> {
+    fn class(&self) -> Result<(String, OptionValue<'a>)> {
         let class = self.required("type")?;
         // One version of each class is built in.
         self.optional("plugin.version");
@@ -156,13 +156,13 @@ impl<'a> Section<'_, 'a> {
     }
 }
 
-fn unsupported(class: &Value, choices: &str) -> Error {
+fn unsupported(class: &OptionValue, choices: &str) -> Error {
     let message = format!("option \"{}\" names {}, which is not supported", class.name, class.trimmed());
     Error::new(Code::NotSupported, message, format!("Use {choices}."))
 }
 
 /// The list in `transforms`, then the short spellings: outbox, route, flatten.
-pub(super) fn read(reader: &Reader, has_outbox: bool) -> Result<Vec<Step>> {
+pub(super) fn read(reader: &OptionReader, has_outbox: bool) -> Result<Vec<TransformStep>> {
     let section = |prefix: String| Section { reader, prefix };
     let [aliases, predicates] = ["transforms", "predicates"].map(|name| reader.value(name));
     if let Some(long) = [&aliases, &predicates].into_iter().find(|list| list.list().count() > MAX_STEPS) {
@@ -186,18 +186,18 @@ pub(super) fn read(reader: &Reader, has_outbox: bool) -> Result<Vec<Step>> {
             Some(name) => return Err(name.invalid("Name one of those in the option \"predicates\".")),
             None => None,
         };
-        steps.push(Step { transform: transform(&settings)?, predicate });
+        steps.push(TransformStep { transform: transform(&settings)?, predicate });
     }
     if has_outbox {
         let transform = outbox(&section("outbox".into()), !reader.schemas, "optional_bytes")?;
-        steps.push(Step { transform, predicate: Some((Predicate::IsOutbox, true)) });
+        steps.push(TransformStep { transform, predicate: Some((Predicate::IsOutbox, true)) });
     }
     if reader.names_after("route.").next().is_some() {
-        steps.push(Step { transform: logical_router(&section("route".into()))?, predicate: None });
+        steps.push(TransformStep { transform: logical_router(&section("route".into()))?, predicate: None });
     }
     let has_settings = reader.names_after("flatten.").next().is_some();
     if reader.or("flatten", if has_settings { "true" } else { "false" }).boolean()? {
-        steps.push(Step {
+        steps.push(TransformStep {
             transform: flatten(&section("flatten".into()))?,
             predicate: Some((Predicate::IsOutbox, false)),
         });
@@ -241,7 +241,7 @@ fn predicate(settings: &Section) -> Result<Predicate> {
     }
 }
 
-fn bounded_list<'a>(value: &Value<'a>) -> Result<impl Iterator<Item = &'a str> + use<'a>> {
+fn bounded_list<'a>(value: &OptionValue<'a>) -> Result<impl Iterator<Item = &'a str> + use<'a>> {
     if value.list().count() > MAX_ADDED_FIELDS {
         return Err(value.invalid(format!("List at most {MAX_ADDED_FIELDS}.")));
     }

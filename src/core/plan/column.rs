@@ -4,17 +4,20 @@ use std::cell::OnceCell;
 
 use super::declared;
 use super::default::{self, Reading};
+use super::hiding::ColumnNames;
 use crate::codec::{Codec, Mask, Scratch, Writer};
 use crate::error::{Code, Error, Result, Written};
 use crate::host::Host;
 use crate::json;
 use crate::model::{Column, Generated, Identity, Table};
-use crate::options::{MAX_EVENT_BYTES, MaskRule, Settings, UnavailableMode};
+use crate::options::{MAX_EVENT_BYTES, Settings, UnavailableMode, UnmatchedRules};
 use crate::schema::{Kind, Schema};
 
 const SHORT_LABEL: usize = 32;
+/// The name, the field, the label and a parameter.
+const NAME_COPIES: usize = 4;
 
-/// `"name":`, kept in a fixed-size array when it fits, since that copies without a call.
+/// A field's `"name":`, kept in a fixed-size array when it fits, since that copies without a call.
 pub(crate) enum Label {
     Short([u8; SHORT_LABEL], u8),
     Long(Box<[u8]>),
@@ -57,6 +60,9 @@ pub struct ColumnPlan {
     pub(crate) label: Label,
     pub(crate) codec: Codec,
     pub(crate) mask: Option<Box<Mask>>,
+    /// Whether it has a mask that cannot apply to its type, and whether it is left out for that.
+    pub is_unmasked: bool,
+    pub is_withheld: bool,
     /// What the column's rule adds to its schema, even where the rule cannot change the type.
     parameters: Vec<(&'static str, String)>,
     pub(crate) missing: Option<Box<[u8]>>,
@@ -77,12 +83,39 @@ fn render(host: &dyn Host, write: impl FnOnce(&mut Writer) -> Written) -> Option
     String::from_utf8(out).ok()
 }
 
+/// Tells of a rule that cannot apply to its column's type.
+fn report_unmasked(
+    names: &ColumnNames,
+    is_withheld: bool,
+    settings: &Settings,
+    host: &dyn Host,
+) -> Result<()> {
+    let refuses = !is_withheld && settings.unmatched_rules == UnmatchedRules::Error;
+    let outcome = if is_withheld {
+        "is left out"
+    } else if refuses {
+        "would be sent in full"
+    } else {
+        "is sent in full"
+    };
+    let error = Error::new(
+        Code::NotSupported,
+        format!("column {} {outcome}: its type cannot be masked, hashed or truncated", names.present[0]),
+        "Leave it out with column.exclude.list.",
+    );
+    if refuses {
+        return Err(error);
+    }
+    host.warn(&error);
+    Ok(())
+}
+
 impl ColumnPlan {
-    /// `names` are the column's qualified names, for the options' patterns.
     pub(super) fn new(
         column: &Column,
         table: &Table,
-        names: &[String],
+        names: &ColumnNames,
+        is_listed: bool,
         settings: &Settings,
         host: &dyn Host,
     ) -> Result<Self> {
@@ -95,21 +128,13 @@ impl ColumnPlan {
             Some(Reading::Call) => codec.function_default(),
             None => None,
         };
-        let rule = mask_rule(names, settings)?;
-        let mask = match rule {
-            Some(rule) => Mask::new(rule, &column.data_type, &codec, &settings.modes).or_else(|| {
-                host.warn(&Error::new(
-                    Code::NotSupported,
-                    format!(
-                        "column {} is sent in full: its type cannot be masked, hashed or truncated",
-                        names[0]
-                    ),
-                    "Leave it out with column.exclude.list.",
-                ));
-                None
-            }),
-            None => None,
-        };
+        let rule = names.rule(settings, host)?;
+        let mask = rule.and_then(|rule| Mask::new(rule, &column.data_type, &codec, &settings.modes));
+        let is_unmasked = is_listed && rule.is_some() && mask.is_none();
+        let is_withheld = is_unmasked && names.is_strict(settings, host)?;
+        if is_unmasked {
+            report_unmasked(names, is_withheld, settings, host)?;
+        }
         let field = settings.naming.fields.field_name(&column.name);
         Ok(Self {
             name: column.name.clone(),
@@ -122,9 +147,11 @@ impl ColumnPlan {
             is_virtual: column.generated == Generated::Virtual,
             label: Label::new(&field),
             field,
-            parameters: declared::parameters(column, table, names, rule, settings)?,
+            parameters: declared::parameters(column, table, &names.present, rule, settings, host)?,
             codec,
             mask: mask.map(Box::new),
+            is_unmasked,
+            is_withheld,
             missing: table.layout[column.position].missing.as_deref().map(Box::from),
             not_null: column.not_null,
             required: false,
@@ -176,16 +203,22 @@ impl ColumnPlan {
         schema
     }
 
+    /// Estimates the memory that it takes, without its codec's.
+    pub(super) fn bytes(&self) -> usize {
+        let texts = [self.default.as_deref(), self.fill.as_deref()].into_iter().flatten().map(str::len);
+        let mask = match self.mask.as_deref() {
+            Some(Mask::Fixed(stars)) => stars.len(),
+            Some(Mask::Hash(hash, _)) => hash.salt.len(),
+            _ => 0,
+        };
+        size_of::<Self>()
+            + NAME_COPIES * self.field.len()
+            + texts.sum::<usize>()
+            + mask
+            + self.missing.as_ref().map_or(0, |value| value.len())
+    }
+
     pub(crate) fn is_string(&self) -> bool {
         self.codec.schema().kind == Kind::String
     }
-}
-
-fn mask_rule<'s>(names: &[String], settings: &'s Settings) -> Result<Option<&'s MaskRule>> {
-    for (columns, rule) in &settings.masks {
-        if columns.matches_any(names)? {
-            return Ok(Some(rule));
-        }
-    }
-    Ok(None)
 }

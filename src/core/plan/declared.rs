@@ -1,6 +1,7 @@
 //! The parameters that Debezium adds to a column's schema.
 
 use crate::error::Result;
+use crate::host::Host;
 use crate::model::{Column, Table, Type, TypeKind as T};
 use crate::options::{MaskRule, Settings};
 
@@ -13,14 +14,16 @@ pub(super) fn parameters(
     names: &[String],
     rule: Option<&MaskRule>,
     settings: &Settings,
+    host: &dyn Host,
 ) -> Result<Vec<(&'static str, String)>> {
     let (data_type, (length, scale)) = (&column.data_type, column.data_type.declared_size());
     let types = &settings.described_types;
     Ok(match rule {
         Some(MaskRule::Stars(_) | MaskRule::Hash(_)) => vec![("masked", "true".to_owned())],
         Some(MaskRule::Truncate(len)) if length > *len => vec![("truncateLength", len.to_string())],
-        None if settings.described_columns.matches_any(names)?
-            || (!types.is_empty() && types.matches(&format!("{}.{}", table.name, data_type.name))?) =>
+        None if settings.described_columns.matches_any(names, host)?
+            || (!types.is_empty()
+                && types.matches(&format!("{}.{}", table.name, data_type.name), host)?) =>
         {
             vec![
                 ("__debezium.source.column.type", data_type.name.to_uppercase()),
@@ -34,7 +37,7 @@ pub(super) fn parameters(
 }
 
 impl Type {
-    /// Its length and its scale, as the JDBC driver gives them.
+    /// Returns its length and its scale, as the JDBC driver gives them.
     pub(super) fn declared_size(&self) -> (usize, usize) {
         let modifier = usize::try_from(self.modifier).ok();
         let digits = modifier.map_or(6, |modifier| (modifier & 0xffff).min(6));

@@ -1,28 +1,36 @@
 //! A plan is everything about one version of a table that does not depend on the row: which columns go
-//! where, their codecs, and the templates of its records. Patterns, escaping, schemas and transforms are
-//! settled here, so that they cost nothing per row.
+//! where, their keys, codecs and masks. Patterns and escaping are settled here, so that they cost nothing per row.
 
-mod capture;
 mod column;
 mod declared;
 mod default;
+mod hiding;
 mod key;
+#[cfg(test)]
+mod tests;
+mod text;
 
 use std::cell::Cell;
 use std::rc::Rc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use column::ColumnPlan;
+pub(crate) use hiding::ColumnNames;
+pub use text::TEXT_STORAGE;
 
+use crate::capture;
 use crate::error::{Error, Result};
 use crate::host::Host;
-use crate::model::{Column, Generated, Identity, Storage, Table, TableName};
-use crate::options::{AfterImage, BeforeImage, Filter, Operation, Settings, UnavailableMode};
-use crate::publication::Published;
-use crate::shape::Templates;
+use crate::model::{
+    Column, Generated, Identity, Operation, Published, Storage, Table, TableName, TextOutput, Type, TypeKind,
+};
+use crate::options::{AfterImage, BeforeImage, Settings, UnavailableMode};
 
-/// Lists of columns are indexes into [`Plan::columns`].
+/// An estimate of the memory for the codec of an element or field.
+const INNER_TYPE_BYTES: usize = 128;
+
+/// How the rows of one version of a table are encoded. Lists of columns are indexes into [`Plan::columns`].
 pub struct Plan {
     pub name: TableName,
     pub partition: Option<TableName>,
@@ -43,17 +51,22 @@ pub struct Plan {
     pub(crate) logged_image: Vec<usize>,
     pub(crate) published: Option<Box<Published>>,
     pub(crate) storage: Vec<Storage>,
+    /// The columns in events whose values may be older than their types.
+    pub(crate) versioned: Vec<(usize, TextOutput)>,
     /// `schema.table`, for transaction metadata.
     pub(crate) collection: Rc<str>,
-    pub(crate) source: Source,
-    /// The OID by which `log.tables` names the table, which is then its topic.
-    pub(crate) log: Option<u32>,
-    pub(crate) templates: Templates,
+    pub(crate) source: PlanSource,
+    /// The topic of its records, before any transform.
+    pub(crate) topic: String,
+    /// Whether no warning is due that the replica identity is too weak.
     pub(crate) warned: Cell<bool>,
+    /// The number of elements and fields inside its columns' types.
+    inner_types: usize,
 }
 
+/// What a plan was made from.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Source {
+pub(crate) enum PlanSource {
     Table,
     /// Named by `outbox.table`.
     OutboxTable,
@@ -64,13 +77,16 @@ pub(crate) enum Source {
 impl Plan {
     pub fn compile(table: &Table, settings: &Settings, host: &dyn Host) -> Result<Self> {
         let names = capture::qualified_names(&table.name, table.partition.as_ref());
-        let source =
-            if settings.outbox_tables.matches_any(&names)? { Source::OutboxTable } else { Source::Table };
+        let source = if settings.outbox_tables.matches_any(&names, host)? {
+            PlanSource::OutboxTable
+        } else {
+            PlanSource::Table
+        };
         Self::compile_from(source, table, settings, host)
     }
 
     pub(crate) fn compile_from(
-        source: Source,
+        source: PlanSource,
         table: &Table,
         settings: &Settings,
         host: &dyn Host,
@@ -83,18 +99,17 @@ impl Plan {
         };
         let (mut columns, mut sent) = (Vec::with_capacity(table.columns.len()), Vec::new());
         for (index, column) in table.columns.iter().enumerate() {
-            let column_names: Vec<_> =
-                lineage.iter().map(|table| format!("{table}.{}", column.name)).collect();
-            let deciding =
-                if let Filter::Include(_) = settings.columns { names.len() } else { lineage.len() };
+            host.allow_cancel();
+            let column_names = ColumnNames::new(&column.name, &table.histories, &lineage, settings);
             let listed =
-                source == Source::OutboxMessage || settings.columns.allows_any(&column_names[..deciding])?;
+                source == PlanSource::OutboxMessage || column_names.is_listed(names.len(), settings, host)?;
+            let mut plan = ColumnPlan::new(column, table, &column_names, listed, settings, host)?;
             let wanted = listed
+                && !plan.is_withheld
                 && is_published(column)
                 && (settings.generated_columns || column.generated == Generated::No)
                 && (settings.unknown_types || !column.data_type.is_unknown_to_debezium());
             sent.extend(wanted.then_some(index));
-            let mut plan = ColumnPlan::new(column, table, &column_names, settings, host)?;
             if !listed {
                 // It may still be in the key, where Debezium knows nothing of its constraints.
                 (plan.not_null, plan.default) = (false, None);
@@ -102,10 +117,11 @@ impl Plan {
             columns.push(plan);
         }
 
-        let mut key = key::choose(table, &names, settings)?;
+        let mut key = key::choose(table, &names, settings, host)?;
         if !key.iter().all(|&index| is_published(&table.columns[index])) {
             key.clear();
         }
+        let in_key: FxHashSet<_> = key.iter().copied().collect();
         let key_is_logged = key.iter().all(|&index| columns[index].logged);
         let delete_key = match &table.identity {
             Identity::Nothing => Vec::new(),
@@ -117,14 +133,21 @@ impl Plan {
         };
         let logged_image = sent_where(&|index| columns[index].logged);
         let key_image =
-            if key.is_empty() { logged_image.clone() } else { sent_where(&|index| key.contains(&index)) };
+            if key.is_empty() { logged_image.clone() } else { sent_where(&|index| in_key.contains(&index)) };
+
+        let outputs = table.columns.iter().map(|column| &column.data_type.output).enumerate();
+        let is_used = |index| [&sent, &key, &delete_key].iter().any(|list| list.contains(&index));
+        let versioned = outputs
+            .filter(|(index, output)| output.is_versioned() && is_used(*index))
+            .map(|(index, output)| (index, output.clone()))
+            .collect();
 
         let mut plan = Self {
             name: table.name.clone(),
             partition: table.partition.clone(),
             identity: table.identity.clone(),
-            before: settings.before.of(&names)?,
-            after: settings.after.of(&names)?,
+            before: settings.before.of(&names, host)?,
+            after: settings.after.of(&names, host)?,
             columns,
             sent,
             key,
@@ -134,14 +157,15 @@ impl Plan {
             logged_image,
             published: table.published.clone().map(Box::new),
             storage: table.layout.iter().map(|attribute| attribute.storage).collect(),
+            versioned,
             collection: names[0].as_str().into(),
             source,
-            log: None,
-            templates: Templates::default(),
+            topic: settings.naming.table_topic(&table.name),
             warned: Cell::new(false),
+            inner_types: table.columns.iter().map(|column| inner_types(&column.data_type)).sum(),
         };
         plan.check_field_names()?;
-        plan.settle_partial_images(settings, host);
+        plan.settle_partial_images(&in_key, settings, host);
         Ok(plan)
     }
 
@@ -163,13 +187,8 @@ impl Plan {
         Ok(())
     }
 
-    /// Makes this the plan of a table that `log.tables` lists, or of one of its partitions.
-    pub fn for_log(self, oid: u32, (before, after): (BeforeImage, AfterImage)) -> Self {
-        Self { log: Some(oid), before, after, ..self }
-    }
-
     /// Decides what stands in for the columns that an image lacks, and so which columns a schema can require.
-    fn settle_partial_images(&mut self, settings: &Settings, host: &dyn Host) {
+    fn settle_partial_images(&mut self, key: &FxHashSet<usize>, settings: &Settings, host: &dyn Host) {
         let fills = self.fills(settings);
         let before_is_whole = match self.before {
             BeforeImage::Available | BeforeImage::Full => {
@@ -181,7 +200,7 @@ impl Plan {
             && self.after == AfterImage::Full
             && settings.unavailable != UnavailableMode::Omit;
         for (index, column) in self.columns.iter_mut().enumerate() {
-            let in_key = self.key.contains(&index);
+            let in_key = key.contains(&index);
             // A made-up key would point a consumer at the wrong row.
             let unknown_key = in_key && !column.logged && self.identity != Identity::Nothing;
             let always_there = whole || (in_key && !unknown_key);
@@ -216,6 +235,22 @@ impl Plan {
         self.published.as_ref().is_none_or(|published| published.takes(operation, tuple))
     }
 
+    /// Estimates the memory that it takes. Enum labels are shared, and do not count.
+    pub fn bytes(&self) -> usize {
+        let columns: usize = self.columns.iter().map(ColumnPlan::bytes).sum();
+        size_of::<Self>()
+            + self.collection.len()
+            + self.topic.len()
+            + columns
+            + self.inner_types * INNER_TYPE_BYTES
+    }
+
+    /// The names of the sent columns that have no mask.
+    pub fn columns_in_clear(&self) -> impl Iterator<Item = &str> {
+        let sent = self.sent.iter().map(|&index| &self.columns[index]);
+        sent.filter(|column| column.mask.is_none()).map(|column| column.name.as_str())
+    }
+
     /// What patterns may call the table.
     pub fn names(&self) -> Vec<String> {
         capture::qualified_names(&self.name, self.partition.as_ref())
@@ -233,5 +268,15 @@ impl Plan {
 
     pub(crate) fn describe_column(&self, index: usize) -> String {
         format!("column \"{}\" of table {}", self.columns[index].name, self.name)
+    }
+}
+
+fn inner_types(data_type: &Type) -> usize {
+    match &data_type.kind {
+        TypeKind::Array { element, .. } => 1 + inner_types(element),
+        TypeKind::Composite { fields, .. } => {
+            fields.iter().map(|field| 1 + inner_types(&field.data_type)).sum()
+        }
+        _ => 0,
     }
 }

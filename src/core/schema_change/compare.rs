@@ -1,108 +1,129 @@
-//! What differs between two shapes of a table.
+//! What differs between two states of a table.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::shape::{Shape, ShapeColumn};
-use crate::model::TableName;
-
-/// In the order of sending, so that a name is given up before another table takes it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Change {
-    Drop,
-    Alter,
-    Create,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Reason {
-    Name,
-    Columns,
-    Key,
-    /// A column's type changed, or its values were computed anew.
-    Rewrite,
-    /// A new column has values in the existing rows.
-    Default,
-    Attach,
-    Detach,
-    /// SET LOGGED or SET UNLOGGED.
-    Persistence,
-    /// The table was renamed into the filters.
-    Captured,
-}
-
-impl Change {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Drop => "DROP",
-            Self::Alter => "ALTER",
-            Self::Create => "CREATE",
-        }
-    }
-}
-
-impl Reason {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Name => "name",
-            Self::Columns => "columns",
-            Self::Key => "key",
-            Self::Rewrite => "rewrite",
-            Self::Default => "default",
-            Self::Attach => "attach",
-            Self::Detach => "detach",
-            Self::Persistence => "persistence",
-            Self::Captured => "captured",
-        }
-    }
-}
-
-#[derive(Clone, Debug)]
-pub struct Notice {
-    pub change: Change,
-    /// The new shape, with the columns that events carry; of a dropped table, its last.
-    pub table: Shape,
-    pub key: Vec<String>,
-    pub previous_name: Option<TableName>,
-    pub reasons: BTreeSet<Reason>,
-}
-
-impl Notice {
-    /// Whether the table's rows are no longer what its row events add up to.
-    pub fn needs_backfill(&self) -> bool {
-        self.change == Change::Drop
-            || self
-                .reasons
-                .iter()
-                .any(|reason| !matches!(reason, Reason::Name | Reason::Columns | Reason::Key))
-    }
-}
-
-pub(super) fn key_names(shape: &Shape) -> Vec<String> {
-    shape.key.iter().filter_map(|&number| Some(shape.column(number)?.name.clone())).collect()
-}
+use super::catalog::CatalogReader;
+use super::definition::{ColumnDefinition, TableDefinition};
+use super::notice::Reason;
+use super::state::TableState;
 
 /// Whether a consumer's idea of the columns is out of date.
-pub(super) fn reshaped(before: &Shape, after: &Shape) -> Option<Reason> {
-    let same = before
+fn has_other_columns(before: &TableDefinition, after: &TableDefinition) -> bool {
+    before
         .columns
         .iter()
-        .map(ShapeColumn::definition)
-        .eq(after.columns.iter().map(ShapeColumn::definition));
-    (!same).then_some(Reason::Columns)
+        .map(ColumnDefinition::definition)
+        .ne(after.columns.iter().map(ColumnDefinition::definition))
 }
 
-/// The reasons that stored rows have changed without a row event.
-pub(super) fn refilled(before: &Shape, after: &Shape) -> BTreeSet<Reason> {
-    if before.unlogged != after.unlogged {
-        return [Reason::Persistence].into();
+/// Whether a name has passed from one column to another.
+fn has_replaced_column(before: &TableDefinition, after: &TableDefinition) -> bool {
+    let numbers: BTreeMap<_, _> = before.columns.iter().map(|column| (&column.name, column.number)).collect();
+    after.columns.iter().any(|column| numbers.get(&column.name).is_some_and(|&old| old != column.number))
+}
+
+fn those<const N: usize>(reasons: [(Reason, bool); N]) -> impl Iterator<Item = Reason> {
+    reasons.into_iter().filter_map(|(reason, holds)| holds.then_some(reason))
+}
+
+impl CatalogReader<'_> {
+    /// The reasons that the rows of a new table have no events.
+    pub(super) fn filled(&self, new: &TableState, since: u32) -> BTreeSet<Reason> {
+        those([
+            (Reason::Persistence, self.was_unlogged(new, since)),
+            (Reason::Refresh, new.own.populated == Some(true)),
+        ])
+        .collect()
     }
-    let rewritten = before.file != after.file;
-    let reason = |column: &ShapeColumn| match before.column(column.number) {
-        Some(old) if old.type_oid != column.type_oid || rewritten && old.was_altered(column) => {
-            Some(Reason::Rewrite)
+
+    /// The reasons that stored rows give other JSON without a row event. A partition's count for its root.
+    pub(super) fn refilled(&self, old: &TableState, new: &TableState) -> BTreeSet<Reason> {
+        let (before, after) = (&old.own, &new.own);
+        let rewritten = before.file != after.file;
+        let mut reasons: BTreeSet<_> = those([
+            (Reason::Persistence, before.unlogged != after.unlogged || self.was_unlogged(new, old.command)),
+            (
+                Reason::Refresh,
+                after.populated.is_some() && (rewritten || before.populated != after.populated),
+            ),
+        ])
+        .collect();
+        let goes_on = old.root == new.root;
+        let reason = |column: &ColumnDefinition| {
+            let treatment = new.treatment(column.number)?;
+            match before.column(column.number) {
+                _ if !old.has_column(column.number) => {
+                    (column.implied || rewritten).then_some(Reason::Default)
+                }
+                _ if goes_on && old.treatment(column.number) != Some(treatment) => Some(Reason::Filter),
+                Some(was)
+                    if rewritten && was.was_altered(column) || !self.reads_alike(was, column, treatment) =>
+                {
+                    Some(Reason::Rewrite)
+                }
+                _ => None,
+            }
+        };
+        reasons.extend(after.columns.iter().filter_map(reason));
+        reasons
+    }
+
+    /// The reasons that concern only a table with events of its own.
+    pub(super) fn redefined(&self, old: &TableState, new: &TableState) -> impl Iterator<Item = Reason> {
+        let renamed = old.own.name != new.own.name;
+        let stays = old.parent_oid() == new.parent_oid();
+        let took_a_name = || self.catalog.namesake(new.own.oid).is_some_and(|other| other != new.own.oid);
+        let goes_on = old.has_own_events() && new.has_own_events();
+        those([
+            (Reason::Name, renamed),
+            (Reason::Columns, has_other_columns(&old.own, &new.own)),
+            (Reason::Key, old.key != new.key || old.own.key != new.own.key),
+            (
+                Reason::Replace,
+                goes_on && (has_replaced_column(&old.own, &new.own) || renamed && took_a_name()),
+            ),
+            (Reason::Captured, !old.has_own_events() && (renamed || stays)),
+            (Reason::Publication, stays && old.route != new.route),
+        ])
+    }
+
+    /// Whether one key has given way to another, or the first one has values that the reader never saw. The
+    /// transaction may have dropped the old key some commands ago.
+    pub(super) fn is_rekeyed(&self, old: &TableState, new: &TableState) -> bool {
+        let (before, after) = (&old.own.key, &new.own.key);
+        if after.is_empty() || before == after {
+            return false;
         }
-        None if column.implied || rewritten => Some(Reason::Default),
-        _ => None,
-    };
-    after.columns.iter().filter_map(reason).collect()
+        let first = || {
+            self.catalog
+                .definition(new.own.oid, 0)
+                .map(|definition| definition.key)
+                .filter(|key| !key.is_empty())
+        };
+        !before.is_empty()
+            || !after.iter().all(|&number| new.is_clear(number))
+            || first().is_some_and(|first| first != *after)
+    }
+
+    /// Whether a table was unlogged at any command since `from`. Changing that gives it a new file, and no file
+    /// comes back, so bisection finds every one.
+    fn was_unlogged(&self, new: &TableState, from: u32) -> bool {
+        let TableDefinition { oid, file, .. } = new.own;
+        // A table's first file has its oid.
+        if file == oid || new.own.partitioned {
+            return false;
+        }
+        let at = |command| (command, self.catalog.storage(oid, command));
+        let mut spans = vec![(at(from), (new.command, Some((file, new.own.unlogged))))];
+        while let Some((start, end)) = spans.pop() {
+            if [start.1, end.1].iter().flatten().any(|&(_, unlogged)| unlogged) {
+                return true;
+            }
+            if start.1 != end.1 && end.0.saturating_sub(start.0) > 1 {
+                let middle = at(start.0.midpoint(end.0));
+                spans.extend([(start, middle), (middle, end)]);
+            }
+        }
+        false
+    }
 }

@@ -2,13 +2,13 @@
 
 use allocation_counter::measure;
 use wal2cdc_core::Error;
-use wal2cdc_core::encode::{Encoder, Io, Position, Sink, Transaction};
+use wal2cdc_core::encode::{Encoder, Io, MessageSink, Position, Row, Transaction};
 use wal2cdc_core::host::{Encoding, Host};
 use wal2cdc_core::model::{
     Attribute, Column, Generated, Identity, Storage, Table, TableName, TextOutput, Type, TypeKind,
 };
 use wal2cdc_core::options::{Given, Settings};
-use wal2cdc_core::plan::Plan;
+use wal2cdc_core::template::PreparedPlan;
 
 /// The common types must not need the server.
 struct NoServer;
@@ -22,7 +22,11 @@ impl Host for NoServer {
         panic!("nothing is packed")
     }
 
-    fn unpack(&self, _: &[u8]) -> &[u8] {
+    fn briefly(&self, work: &mut dyn FnMut(&dyn Host)) {
+        work(self)
+    }
+
+    fn unpack<'a>(&'a self, _: &'a [u8]) -> &'a [u8] {
         panic!("nothing is packed")
     }
 
@@ -46,7 +50,7 @@ impl Host for NoServer {
 #[derive(Default)]
 struct Lines(usize);
 
-impl Sink for Lines {
+impl MessageSink for Lines {
     fn send(&mut self, message: &[u8], _: bool) {
         self.0 += message.split(|&byte| byte == b'\n').count();
     }
@@ -129,7 +133,7 @@ fn rows_allocate_nothing() {
         r#"{"flatten": true, "flatten.add.fields": "op,lsn", "flatten.route.by.field": "column_2"}"#,
     ] {
         let settings = Settings::resolve(&Given::from_json(options).unwrap(), "slot").unwrap();
-        let plan = Plan::compile(&table(), &settings, &NoServer).unwrap();
+        let plan = PreparedPlan::compile(&table(), &settings, &NoServer).unwrap();
         let mut encoder = Encoder::new(settings.into(), "shop", Encoding::Utf8);
         let mut lines = Lines::default();
         let mut transaction = || {
@@ -141,10 +145,10 @@ fn rows_allocate_nothing() {
                 commit_time: Some(0),
                 origin: None,
             });
-            encoder.insert(&plan, &old, at, io).unwrap();
-            encoder.update(&plan, Some(&old), &new, at, io).unwrap();
-            encoder.update(&plan, Some(&new), &moved, at, io).unwrap();
-            encoder.delete(&plan, Some(&moved), at, io).unwrap();
+            encoder.insert(&plan, Row::Heap(&old), at, io).unwrap();
+            encoder.update(&plan, Some(Row::Heap(&old)), Row::Heap(&new), at, io).unwrap();
+            encoder.update(&plan, Some(Row::Heap(&new)), Row::Heap(&moved), at, io).unwrap();
+            encoder.delete(&plan, Some(Row::Heap(&moved)), at, io).unwrap();
             encoder.commit(128, io).unwrap();
         };
         assert!(measure(&mut transaction).count_total > 0, "the counter sees the templates being made");

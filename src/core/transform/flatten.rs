@@ -2,19 +2,19 @@
 
 use crate::error::{Error, Result};
 use crate::options::{AddedField, DeleteHandling, Flatten, Format};
-use crate::shape::{Node, Object, Record, RecordKind, Shaper, Side};
+use crate::record::{Node, Object, Record, RecordBuilder, RecordKind, Side};
 
 const DELETED: &str = "__deleted";
 
-pub fn apply(flatten: &Flatten, shaper: &Shaper, mut record: Record) -> Result<Option<Record>> {
-    let kind = shaper.kind;
-    let Some(plan) = shaper.plan.filter(|_| record.is_envelope || record.is_tombstone()) else {
+pub fn apply(flatten: &Flatten, builder: &RecordBuilder, mut record: Record) -> Result<Option<Record>> {
+    let kind = builder.kind;
+    let Some(plan) = builder.plan.filter(|_| record.is_envelope || record.is_tombstone()) else {
         return Ok(Some(record));
     };
     let deletes = match flatten.deletes {
         // This format has no tombstones, so the delete would be lost.
         DeleteHandling::Tombstone | DeleteHandling::DeleteToTombstone
-            if shaper.settings.format == Format::Event =>
+            if builder.settings.format == Format::Event =>
         {
             DeleteHandling::Rewrite
         }
@@ -28,7 +28,7 @@ pub fn apply(flatten: &Flatten, shaper: &Shaper, mut record: Record) -> Result<O
         return Ok(None);
     }
 
-    for (name, node) in added(&flatten.headers, shaper) {
+    for (name, node) in added(&flatten.headers, builder) {
         record.set_header(name, node);
     }
     if record.is_tombstone() {
@@ -42,9 +42,9 @@ pub fn apply(flatten: &Flatten, shaper: &Shaper, mut record: Record) -> Result<O
                 "Apply route.by.field only to tables that have the column, with a predicate.",
             )
         })?;
-        shaper.need(|needs| needs.route = Some((side, index)));
-        if !shaper.variant.route.trim().is_empty() {
-            record.topic.clone_from(&shaper.variant.route);
+        builder.need(|needs| needs.route = Some((side, index)));
+        if !builder.variant.route.trim().is_empty() {
+            record.topic.clone_from(&builder.variant.route);
         }
     }
     record.is_envelope = false;
@@ -61,7 +61,7 @@ pub fn apply(flatten: &Flatten, shaper: &Shaper, mut record: Record) -> Result<O
     if rewrites {
         row.set(DELETED, Node::text(if kind.is_delete() { "true" } else { "false" }).optional(true));
     }
-    for (name, node) in added(&flatten.fields, shaper) {
+    for (name, node) in added(&flatten.fields, builder) {
         row.set(name, node);
     }
     if let Some((name, _)) = row.fields.iter().find(|(name, _)| plan.find(name).is_some()) {
@@ -74,6 +74,6 @@ pub fn apply(flatten: &Flatten, shaper: &Shaper, mut record: Record) -> Result<O
     Ok(Some(record))
 }
 
-fn added<'a>(fields: &'a [AddedField], shaper: &'a Shaper) -> impl Iterator<Item = (&'a str, Node)> {
-    fields.iter().filter_map(|field| Some((field.name.as_str(), shaper.added_field(&field.path)?)))
+fn added<'a>(fields: &'a [AddedField], builder: &'a RecordBuilder) -> impl Iterator<Item = (&'a str, Node)> {
+    fields.iter().filter_map(|field| Some((field.name.as_str(), builder.added_field(&field.path)?)))
 }

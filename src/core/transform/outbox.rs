@@ -3,16 +3,21 @@
 use crate::codec::Codec;
 use crate::error::{Code, Error, Result};
 use crate::options::{InvalidOperation, Outbox, Place};
-use crate::plan::{Plan, Source};
-use crate::shape::{Hole, Node, Object, Record, RecordKind, Shaper, Side};
+use crate::plan::{Plan, PlanSource};
+use crate::record::reselect::UNAVAILABLE_HEADER;
+use crate::record::{Hole, Node, Object, Record, RecordBuilder, RecordKind, Side};
 
-pub fn apply(outbox: &Outbox, shaper: &Shaper, mut record: Record) -> Result<Option<Record>> {
-    let Some(plan) = shaper.plan.filter(|_| record.is_envelope || record.is_tombstone()) else {
+pub fn apply(outbox: &Outbox, builder: &RecordBuilder, mut record: Record) -> Result<Option<Record>> {
+    let Some(plan) = builder.plan.filter(|_| record.is_envelope || record.is_tombstone()) else {
         return Ok(Some(record));
     };
+    // An earlier outbox has routed this row, and found its payload empty.
+    if record.is_tombstone() && builder.kind.has_image(Side::After) {
+        return Ok(Some(record));
+    }
     let find = |name: &str| plan.find(name).ok_or_else(|| not_an_outbox(plan, name));
     let (route_by, key, payload) = (find(&outbox.route_by)?, find(&outbox.key)?, find(&outbox.payload)?);
-    match shaper.kind {
+    match builder.kind {
         RecordKind::Create | RecordKind::MovedCreate | RecordKind::Read => {}
         RecordKind::Update if outbox.on_update == InvalidOperation::Fatal => {
             return Err(Error::new(
@@ -23,10 +28,10 @@ pub fn apply(outbox: &Outbox, shaper: &Shaper, mut record: Record) -> Result<Opt
         }
         _ => return Ok(None),
     }
-    let column = |index: usize| shaper.column(plan, Side::After, index, true);
+    let column = |index: usize| builder.column(plan, Side::After, index, true);
 
     // A message has no primary key to force an id on it.
-    if plan.source != Source::OutboxMessage || plan.find(&outbox.id).is_some() {
+    if plan.source != PlanSource::OutboxMessage || plan.find(&outbox.id).is_some() {
         record.set_header("id", column(find(&outbox.id)?));
     }
     let mut envelope = Vec::new();
@@ -52,42 +57,64 @@ pub fn apply(outbox: &Outbox, shaper: &Shaper, mut record: Record) -> Result<Opt
         record.delivery.push(("timestamp", millis));
     }
 
-    shaper.need(|needs| needs.route = Some((Side::After, route_by)));
-    let routed_by = &shaper.variant.route;
+    builder.need(|needs| needs.route = Some((Side::After, route_by)));
+    let routed_by = &builder.variant.route;
     record.topic = outbox.topic.apply(routed_by)?.unwrap_or_else(|| routed_by.clone());
+    // A row without a route gets the empty topic, and not what is left of the pattern.
+    if routed_by.is_empty() && outbox.topic.apply("x")?.as_ref() != Some(&record.topic) {
+        record.topic.clear();
+    }
+    flag_withheld(outbox, builder, plan, &mut record);
     record.key = Some(column(key));
     record.is_envelope = false;
 
-    let mut value = payload_node(outbox, shaper, plan, payload);
+    let mut value = payload_node(outbox, builder, plan, payload);
     if outbox.placements.iter().any(|placement| matches!(placement.place, Place::Envelope)) {
         let version = outbox.schema_version.as_deref().map(find).transpose()?;
-        shaper.need(|needs| needs.schema_version = version);
+        builder.need(|needs| needs.schema_version = version);
         let row = record.value.and_then(|envelope| envelope.into_field("after")?.head_mut().name.take());
         let name =
             format!("{}{routed_by}.Value", row.as_deref().unwrap_or_default().trim_end_matches("Value"));
-        let mut wrapper = Object::new(&name, shaper.variant.schema_version, [("payload", value)]);
+        let mut wrapper = Object::new(&name, builder.variant.schema_version, [("payload", value)]);
         for (name, node) in envelope {
             wrapper.set(name, node);
         }
         value = wrapper.into();
     }
-    shaper.need(|needs| needs.empty_payload = outbox.tombstone_on_empty.then_some(payload));
-    record.value = (!shaper.variant.empty_payload).then_some(value);
+    builder.need(|needs| needs.empty_payload = outbox.tombstone_on_empty.then_some(payload));
+    record.value = (!builder.variant.empty_payload).then_some(value);
     Ok(Some(record))
 }
 
-fn payload_node(outbox: &Outbox, shaper: &Shaper, plan: &Plan, index: usize) -> Node {
-    let mut as_stored = shaper.column(plan, Side::After, index, true);
+/// Names in a header the columns for which the event has a placeholder, since it has no `source` to say so.
+fn flag_withheld(outbox: &Outbox, builder: &RecordBuilder, plan: &Plan, record: &mut Record) {
+    builder.need(|needs| needs.withheld = true);
+    let is_used = |field: &&str| {
+        let placed = outbox.placements.iter().map(|placement| &placement.column);
+        [&outbox.payload, &outbox.key, &outbox.id, &outbox.route_by]
+            .into_iter()
+            .chain(placed)
+            .any(|name| name == field)
+    };
+    let fields = builder.variant.withheld.iter().map(|&index| plan.columns[index].field.as_str());
+    let fields: Vec<_> = fields.filter(is_used).collect();
+    if !fields.is_empty() {
+        record.set_header(UNAVAILABLE_HEADER, Node::text(&fields.join(",")));
+    }
+}
+
+fn payload_node(outbox: &Outbox, builder: &RecordBuilder, plan: &Plan, index: usize) -> Node {
+    let mut as_stored = builder.column(plan, Side::After, index, true);
     let Some(expansion) = outbox.expansion.filter(|_| plan.columns[index].is_string()) else {
         return as_stored;
     };
     let hole = Hole::Payload { index, expansion };
-    if !shaper.settings.value_schemas {
+    if !builder.settings.value_schemas {
         return Node::Hole(as_stored.head_mut().clone(), hole);
     }
     // A payload that no schema describes stays a string.
-    shaper.need(|needs| needs.payload_schema = Some((index, expansion)));
-    shaper.variant.payload_schema.clone().map_or(as_stored, |schema| Node::Hole(schema, hole))
+    builder.need(|needs| needs.payload_schema = Some((index, expansion)));
+    builder.variant.payload_schema.clone().map_or(as_stored, |schema| Node::Hole(schema, hole))
 }
 
 fn is_integer(plan: &Plan, index: usize) -> bool {
@@ -103,7 +130,7 @@ fn wrong_type(plan: &Plan, index: usize, wanted: &str) -> Error {
 
 fn not_an_outbox(plan: &Plan, column: &str) -> Error {
     let (kind, part) =
-        if plan.source == Source::OutboxMessage { ("message", "field") } else { ("table", "column") };
+        if plan.source == PlanSource::OutboxMessage { ("message", "field") } else { ("table", "column") };
     Error::option(
         format!(
             "{kind} {} is routed as an outbox but has no {part} \"{column}\"",

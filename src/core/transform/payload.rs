@@ -16,7 +16,7 @@ const MAX_MERGED_FIELDS: usize = 200;
 const MAX_PAYLOAD_BYTES: usize = 4 << 20;
 const MAX_STRUCT_NAME_BYTES: usize = 512;
 
-/// Of a repeated name, the first place and the last value.
+/// Takes an object apart. Of a repeated name, the first place and the last value.
 fn members(object: &str) -> Option<IndexMap<String, &RawValue>> {
     Some(json::members(object).ok()?.into_iter().collect())
 }
@@ -30,7 +30,8 @@ fn is_empty_array(json: &str) -> bool {
 }
 
 impl Expansion {
-    /// `None` for a payload that no schema describes: one that is no JSON, too large or deep, or has a mixed array.
+    /// Infers a payload's schema. `None` for a payload that no schema describes: one that is no JSON, too large or
+    /// deep, or has a mixed array.
     pub fn schema_of(self, payload: &str) -> Option<Schema> {
         if payload.len() > MAX_PAYLOAD_BYTES || (self.as_debezium && !payload.starts_with(['{', '['])) {
             return None;
@@ -39,7 +40,7 @@ impl Expansion {
     }
 
     /// Writes nothing for a payload that stays a string. `is_json` spares the check.
-    pub(crate) fn write(self, out: &mut Vec<u8>, payload: &str, is_json: bool, limit: usize) -> Written {
+    pub fn write(self, out: &mut Vec<u8>, payload: &str, is_json: bool, limit: usize) -> Written {
         if self.as_debezium {
             if let Some(schema) = self.schema_of(payload) {
                 write_as(out, payload.trim_end(), &schema, limit)?;
@@ -130,7 +131,7 @@ fn merge(first: &mut Schema, second: Schema) -> Option<()> {
     Some(())
 }
 
-/// As a Connect struct is written: each of the schema's fields, and no other.
+/// Writes JSON as a Connect struct is written: each of the schema's fields, and no other.
 fn write_as(out: &mut Vec<u8>, json: &str, schema: &Schema, limit: usize) -> Written {
     if out.len() > limit {
         return Err(Fault::TooBig);

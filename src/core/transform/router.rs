@@ -2,7 +2,7 @@
 
 use crate::error::Result;
 use crate::options::Router;
-use crate::shape::{Node, Record};
+use crate::record::{Node, Record};
 
 pub fn apply(router: &Router, mut record: Record) -> Result<Record> {
     let Some(topic) = router.topic.apply(&record.topic)?.filter(|topic| !topic.is_empty()) else {

@@ -1,38 +1,57 @@
-//! `wal2cdc-relay check`: tests both ends, and makes no slot, topic or record.
+//! `wal2cdc-relay check`.
 
-use postgres_protocol::escape::escape_literal;
+use std::net::TcpListener;
 
-use super::{decode, is_finished, require_extension, source_name, wants_snapshot};
-use crate::checkpoint::Checkpoint;
+use super::print_line;
 use crate::config::Config;
-use crate::continuity::{check_resumable, check_slot_kind};
 use crate::error::{Error, Result};
-use crate::postgres::server::Server;
-use crate::sink::Sink;
+use crate::pipeline::position::{self, Position};
+use crate::pipeline::{continuity, preflight, rehearsal};
+use crate::sink::{Destination, TopicProblem};
+use crate::source::{Finding, Source, SourceConfig};
+use crate::stop::StopHandle;
 
-const INSUFFICIENT_PRIVILEGE: &str = "42501";
-
-pub fn check(config: &Config, sink: &mut dyn Sink) -> Result<()> {
-    let mut report = Report::default();
-    let Config { database, .. } = config;
+/// Tests both ends and prints what it finds. It makes no slot, topic or record.
+pub fn check(config: &Config, destination: &mut Destination) -> Result<()> {
+    let mut report = Report { config, errors: 0 };
+    let SourceConfig { database, slot, .. } = &config.source;
     let connected = format!("replication connection to \"{}\" at {}", database.name, database.address());
-    let server = report.step("PostgreSQL", Server::connect(database), |_| connected);
-    let source = server.as_ref().map_or(config.slot.clone(), |server| source_name(server, config));
-    let stored = report.step("sink", sink.inspect(&source).and_then(decode), |stored| match stored {
+    let mut source = report.step("PostgreSQL", config.source.connect(&StopHandle::default()), |_| connected);
+    let source_id = source.as_ref().map_or(slot.clone(), |source| config.source.id(source.server()));
+    let is_alone = source.as_mut().is_some_and(|source| is_alone(config, &mut **source).unwrap_or(false));
+    let (stored, problems) = match try_sink(config, source.as_deref(), destination, &source_id, is_alone) {
+        Ok((stored, problems)) => (Ok(stored), problems),
+        Err(error) => (Err(error), vec![]),
+    };
+    let stored = report.step("sink", stored, |stored| match stored {
         Some(stored) => format!("reachable, and has the changes up to {}", stored.lsn),
         None => "reachable, and has no position yet".into(),
     });
-    if let Some(mut server) = server {
-        let slot = describe_slot(config, &mut server, stored.flatten());
-        report.step(&format!("slot {}", config.slot), slot, String::clone);
-        if let Err(error) = report.findings(config, &mut server) {
-            report.line(
-                "error",
-                "wal2cdc.check()",
-                &error.message,
-                error.hint.as_deref().unwrap_or_default(),
-            );
-        }
+    if let Some(record) =
+        stored.iter().flatten().find_map(|stored| stored.skips.refused()).filter(|_| is_alone)
+    {
+        let fix = format!(
+            "Mend the cause that its log gives. To drop this one record, run: wal2cdc-relay skip {} --event {record}",
+            config.file
+        );
+        report.line("warning", "sink", "the last run stopped at a record that the sink refused", Some(&fix));
+    }
+    let severity = if destination.keeps_dead_letters() { "warning" } else { "error" };
+    for TopicProblem { error, .. } in problems {
+        report.line(severity, "sink", &error.message, error.hint.as_deref());
+    }
+    // A running relay has the port itself.
+    if let Some((host, port)) = config.metrics.address.as_ref().filter(|_| is_alone) {
+        report.step("metrics", try_metrics_port(host, *port), String::clone);
+    }
+    for setting in &config.source.plugin.ignored {
+        report.line("note", setting, "this setting has no effect on the relay", None);
+    }
+    if let Some(mut source) = source {
+        let findings = source.findings();
+        let state = rehearsal::describe_slot(config, source, destination, stored.is_some());
+        report.step(&format!("slot {slot}"), state, String::clone);
+        report.findings(findings);
     }
     match report.errors {
         0 => Ok(()),
@@ -41,72 +60,65 @@ pub fn check(config: &Config, sink: &mut dyn Sink) -> Result<()> {
     }
 }
 
-fn describe_slot(config: &Config, server: &mut Server, stored: Option<Checkpoint>) -> Result<String> {
-    let slot = server.slot(&config.slot)?;
-    slot.iter().try_for_each(|slot| check_slot_kind(config, slot))?;
-    if is_finished(config, stored.as_ref()) {
-        return Ok("not needed any more: the snapshot has been sent".into());
-    }
-    if wants_snapshot(config, stored.as_ref()) {
-        require_extension(config, server)?;
-    }
-    // A running relay moves both positions while we look.
-    if let Some(pid) = slot.as_ref().and_then(|slot| slot.holder.as_ref()) {
-        return Ok(format!("in use by server process {pid}"));
-    }
-    stored.iter().try_for_each(|stored| check_resumable(config, server, slot.as_ref(), stored))?;
-    Ok(slot.map_or("will be made at the first start".into(), |slot| {
-        format!("confirmed up to {}", slot.confirmed)
-    }))
+/// Takes the lead if no relay is running, and says whether it has.
+fn is_alone(config: &Config, source: &mut dyn Source) -> Result<bool> {
+    Ok(source.take_lead().is_ok() && continuity::check_idle(&config.source, source.slot()?.as_ref()).is_ok())
 }
 
-#[derive(Default)]
-struct Report {
+/// Gives the stored position, and the topics whose records the sink would refuse.
+fn try_sink(
+    config: &Config,
+    source: Option<&dyn Source>,
+    destination: &mut Destination,
+    source_id: &str,
+    is_alone: bool,
+) -> Result<(Option<Position>, Vec<TopicProblem>)> {
+    destination.use_dead_letters(&config.dead_letters);
+    let stored = position::decode_stored(destination.check(source_id)?)?;
+    // The source's own lines report what keeps the tables from being listed.
+    let listed = source.filter(|_| destination.has_topics()).map(|source| preflight::topics(config, source));
+    let topics = listed.and_then(Result::ok).unwrap_or_default();
+    Ok((stored, destination.rehearse(&topics, is_alone)?))
+}
+
+fn try_metrics_port(host: &str, port: u16) -> Result<String> {
+    TcpListener::bind((host, port)).map(|_| format!("{host}:{port} is free")).map_err(|cause| {
+        Error::fatal(format!("cannot serve metrics on {host}:{port} (metrics.port): {cause}"))
+    })
+}
+
+/// Prints the results, and counts the errors among them.
+struct Report<'a> {
+    config: &'a Config,
     errors: usize,
 }
 
-impl Report {
-    fn line(&mut self, severity: &str, object: &str, text: &str, fix: &str) {
+impl Report<'_> {
+    fn line(&mut self, severity: &str, object: &str, text: &str, fix: Option<&str>) {
         self.errors += usize::from(severity == "error");
-        println!("{severity:8}{object}: {text}");
-        if !fix.is_empty() {
-            println!("        fix: {fix}");
+        print_line(format_args!("{severity:8}{object}: {text}"));
+        if let Some(fix) = fix.filter(|fix| !fix.is_empty()) {
+            let named = self.config.name_file(Error::fatal(text).hint(fix));
+            print_line(format_args!("        fix: {}", named.hint.unwrap_or_default()));
         }
     }
 
     fn step<T>(&mut self, object: &str, result: Result<T>, describe: impl FnOnce(&T) -> String) -> Option<T> {
         match &result {
-            Ok(value) => self.line("ok", object, &describe(value), ""),
-            Err(error) => {
-                self.line("error", object, &error.message, error.hint.as_deref().unwrap_or_default())
-            }
+            Ok(value) => self.line("ok", object, &describe(value), None),
+            Err(error) => self.line("error", object, &error.message, error.hint.as_deref()),
         }
         result.ok()
     }
 
-    fn findings(&mut self, config: &Config, server: &mut Server) -> Result<()> {
-        let object = "wal2cdc.check()";
-        if !server.has_extension {
-            self.line("warning", object, "not run: the extension is missing", "CREATE EXTENSION wal2cdc;");
-            return Ok(());
-        }
-        let feed = server.slot(&config.slot)?.map_or("NULL".into(), |_| escape_literal(&config.slot));
-        let options = escape_literal(&config.plugin.json);
-        let sql = format!(
-            "SELECT severity, object, problem, fix FROM wal2cdc.check(feed => {feed}, options => {options})"
-        );
-        match server.connection.query(&sql) {
-            Ok(rows) if rows.is_empty() => self.line("ok", object, "no findings", ""),
-            Ok(rows) => rows
-                .iter()
-                .for_each(|[severity, object, problem, fix]| self.line(severity, object, problem, fix)),
-            Err(error) if error.has_sqlstate(INSUFFICIENT_PRIVILEGE) => {
-                let user = postgres_protocol::escape::escape_identifier(&config.database.user);
-                let grant = format!("GRANT EXECUTE ON FUNCTION wal2cdc.check TO {user};");
-                self.line("warning", object, &format!("not run: {}", error.message), &grant);
+    fn findings(&mut self, findings: Result<Vec<Finding>>) {
+        match findings {
+            Ok(findings) if !findings.is_empty() => {
+                for Finding { severity, object, problem, fix } in findings {
+                    self.line(&severity, &object, &problem, fix.as_deref());
+                }
             }
-            Err(error) => return Err(error),
+            other => drop(self.step("findings", other, |_| "no findings".into())),
         }
-        Ok(())
     }
 }

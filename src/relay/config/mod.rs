@@ -1,117 +1,157 @@
-//! The configuration file: flat settings, or a Kafka Connect document for Debezium's PostgreSQL connector.
+//! The configuration: flat settings, or a Kafka Connect document for Debezium's PostgreSQL connector.
+//!
+//! Each part of the relay takes its own settings from the document, and the plugin gets the rest.
 
-mod converters;
-mod database;
-mod document;
-mod kafka;
-mod plugin;
-mod references;
 #[cfg(test)]
 mod tests;
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::Read;
-use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::path::{self, Path};
 
-pub use converters::{Converter, Converters};
-pub use database::{Database, SslMode};
-use document::{Document, MAX_BYTES};
-pub use kafka::{Kafka, TopicGroup};
-pub use plugin::PluginOptions;
-pub use references::{Isolated, Sources};
-
+use crate::convert::Converters;
 use crate::error::{Error, Result};
+use crate::metrics::MetricsConfig;
+use crate::postgres::Database;
+pub use crate::settings::{ConfigProvider, Isolated};
+use crate::settings::{Document, MAX_BYTES, Setting, System};
+use crate::sink::{self, BatchPolicy, DeadLetterConfig, Destination, SinkConfig};
+use crate::source::snapshot::SnapshotConfig;
+use crate::source::{DecodingPlugin, PgoutputConfig, PluginOptions, ReselectConfig, SourceConfig};
 
+/// Stands for the configuration's file in a hint, until [`Config::name_file`] replaces it.
+const UNNAMED_FILE: &str = "CONFIG.json";
+
+/// A checked configuration.
 pub struct Config {
-    pub database: Database,
-    pub slot: String,
-    pub failover: bool,
-    pub snapshot_mode: SnapshotMode,
-    pub sink: SinkConfig,
-    /// Whether a file's or standard output's lines keep their `position`.
-    pub keep_position: bool,
-    pub pace: Pace,
-    /// The host and port to serve metrics on.
-    pub metrics: Option<(String, u16)>,
-    pub plugin: PluginOptions,
+    pub(crate) source: SourceConfig,
+    pub(crate) snapshot_mode: SnapshotMode,
+    /// `None` where the embedding program brings the sink.
+    sink: Option<Box<dyn SinkConfig>>,
+    converters: Converters,
+    pub(crate) batch: BatchPolicy,
+    pub(crate) dead_letters: DeadLetterConfig,
+    pub(crate) metrics: MetricsConfig,
+    /// Sums up the settings that shape or place the records, so that a command can tell a relay that runs under others.
+    pub(crate) checksum: u32,
+    /// The file's path as a shell takes it, for the commands that messages print.
+    pub(crate) file: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum SnapshotMode {
+pub(crate) enum SnapshotMode {
     Initial,
     NoData,
     InitialOnly,
 }
 
-pub enum SinkConfig {
-    Kafka(Kafka),
-    File { path: PathBuf, position_path: Option<PathBuf> },
-    Stdout { position_path: Option<PathBuf> },
-}
-
-/// How long the sink may go without a commit.
-#[derive(Clone, Copy)]
-pub struct Pace {
-    /// Once it has whole transactions.
-    pub usual: Duration,
-    /// When only the position has moved.
-    pub idle: Duration,
-    /// Inside a transaction or a snapshot.
-    pub longest: Duration,
-}
+const SNAPSHOT_MODES: [(&str, SnapshotMode); 4] = [
+    ("initial", SnapshotMode::Initial),
+    ("no_data", SnapshotMode::NoData),
+    ("initial_only", SnapshotMode::InitialOnly),
+    ("never", SnapshotMode::NoData),
+];
 
 impl Config {
+    /// Reads a file that chooses one of the built-in sinks.
     pub fn read(path: &Path) -> Result<Self> {
         let mut bytes = Vec::new();
         File::open(path)
             .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
             .map_err(|cause| Error::fatal(cause.to_string()))
-            .and_then(|_| Self::parse(&bytes, &references::System))
+            .and_then(|_| Self::parse(&bytes, &System))
+            .map(|config| config.with_file(path))
             .map_err(|error| Error { message: format!("{}: {}", path.display(), error.message), ..error })
     }
 
-    pub fn parse(bytes: &[u8], sources: &dyn Sources) -> Result<Self> {
-        let document = &mut Document::parse(bytes, sources)?;
-        let snapshot_modes = [
-            ("initial", SnapshotMode::Initial),
-            ("no_data", SnapshotMode::NoData),
-            ("initial_only", SnapshotMode::InitialOnly),
-            ("never", SnapshotMode::NoData),
-        ];
-        let database = Database::take(document, sources)?;
+    /// Parses such a file's contents. `provider` looks up `${env:…}` and `${file:…}`.
+    pub fn parse(bytes: &[u8], provider: &dyn ConfigProvider) -> Result<Self> {
+        Self::take(&mut Document::parse(bytes, provider)?, provider, true)
+    }
+
+    /// Parses the settings of a program that brings its own sink. Those of the built-in sinks are refused.
+    pub fn without_sink(json: &str) -> Result<Self> {
+        Self::take(&mut Document::parse(json.as_bytes(), &System)?, &System, false)
+    }
+
+    /// Makes the built-in sink that the settings choose, with its position store. It does not connect yet.
+    pub fn destination(&self) -> Result<Destination> {
+        self.sink.as_ref().ok_or_else(|| Error::fatal("this configuration chooses no sink"))?.build()
+    }
+
+    /// Gives the converters that the settings name, for a sink that writes bytes.
+    pub fn converters(&self) -> Converters {
+        self.converters
+    }
+
+    fn with_file(mut self, path: &Path) -> Self {
+        self.file = shell_word(&path.to_string_lossy());
+        self.source.pgoutput.file = Some(self.file.clone());
+        self
+    }
+
+    /// Puts the file's path into the commands that an error's hint gives.
+    pub fn name_file(&self, error: Error) -> Error {
+        Error { hint: error.hint.map(|hint| hint.replace(UNNAMED_FILE, &self.file)), ..error }
+    }
+
+    fn take(document: &mut Document, provider: &dyn ConfigProvider, has_sink: bool) -> Result<Self> {
+        let checksum = checksum(document);
+        let database = Database::take(document, provider)?;
         let slot = slot_name(document)?;
         let converters = Converters::take(document)?;
-        let sink = sink(document, &slot, converters)?;
-        let metrics_host = document.text("metrics.host")?.unwrap_or("127.0.0.1".into());
+        let sink = if has_sink {
+            Some(sink::take_config(document, &slot, converters)?)
+        } else {
+            refuse_built_in_settings(document)?;
+            None
+        };
+        let dead_letters =
+            DeadLetterConfig::take(document, sink.as_ref().is_some_and(|sink| sink.has_dead_letter_place()))?;
+        refuse_shared_files(sink.iter().flat_map(|sink| sink.files()).chain(dead_letters.file()))?;
+        let failover = document.boolean("slot.failover")?.unwrap_or(false);
+        let snapshot_mode =
+            document.keyword("snapshot.mode", &SNAPSHOT_MODES)?.unwrap_or(SnapshotMode::Initial);
+        let batch = BatchPolicy::take(document, sink.as_ref().and_then(|sink| sink.transaction_timeout()))?;
+        let metrics = MetricsConfig::take(document)?;
+        let decoding = DecodingPlugin::take(document)?;
+        let pgoutput = PgoutputConfig::take(document)?;
+        let snapshot = SnapshotConfig::take(document)?;
+        let reselect = ReselectConfig::take(document)?;
+        // Last: it takes all that is left.
+        let plugin =
+            PluginOptions::take(document, &slot, converters, !has_sink || metrics.address.is_some())?;
+        let source =
+            SourceConfig { database, slot, failover, decoding, plugin, pgoutput, snapshot, reselect };
         Ok(Self {
-            database,
-            failover: document.boolean("slot.failover")?.unwrap_or(false),
-            snapshot_mode: document
-                .keyword("snapshot.mode", &snapshot_modes)?
-                .unwrap_or(SnapshotMode::Initial),
-            keep_position: document.boolean("record.position")?.unwrap_or(false),
-            pace: pace(document, &sink)?,
-            metrics: document.number("metrics.port", 1..=65535)?.map(|port| (metrics_host, port as u16)),
-            // Last: it takes all that is left.
-            plugin: PluginOptions::take(document, &slot, converters)?,
-            slot,
+            source,
+            snapshot_mode,
             sink,
+            converters,
+            batch,
+            dead_letters,
+            metrics,
+            checksum,
+            file: UNNAMED_FILE.into(),
         })
     }
 }
 
-fn required(document: &mut Document, name: &'static str) -> Result<String> {
-    document.text(name)?.ok_or_else(|| {
-        let missing = Error::fatal(format!("\"{name}\" is missing"));
-        let distance = |setting: &&document::Setting| strsim::damerau_levenshtein(&setting.name, name);
-        let near =
-            document.settings.iter().filter(|s| s.name.len() < 64 && distance(s) <= 4).min_by_key(distance);
-        match near {
-            Some(setting) => missing.hint(format!("Is \"{}\" meant to be it?", setting.key)),
-            None => missing,
-        }
-    })
+fn checksum(document: &Document) -> u32 {
+    const CONNECTIONS: [&str; 5] = ["database.", "driver.", "metrics.", "sink.kafka.", "producer.override."];
+    let counts = |setting: &&Setting| !CONNECTIONS.iter().any(|start| setting.name.starts_with(start));
+    let line = |setting: &Setting| format!("{}={}", setting.name, setting.text().unwrap_or_default());
+    document
+        .settings
+        .iter()
+        .filter(counts)
+        .fold(0, |sum, setting| sum ^ crc32fast::hash(line(setting).as_bytes()))
+}
+
+/// Quotes a word for a shell, where that is needed.
+pub(crate) fn shell_word(word: &str) -> String {
+    shell_words::quote(word).into_owned()
 }
 
 fn slot_name(document: &mut Document) -> Result<String> {
@@ -124,56 +164,26 @@ fn slot_name(document: &mut Document) -> Result<String> {
     Ok(name)
 }
 
-fn sink(document: &mut Document, slot: &str, converters: Converters) -> Result<SinkConfig> {
-    let given = document.keyword("sink.type", &["kafka", "file", "stdout"].map(|word| (word, word)))?;
-    let implied = [("sink.kafka.bootstrap.servers", "kafka"), ("sink.file.path", "file")];
-    let implied = implied.into_iter().find(|(name, _)| document.peek(name).is_some()).map(|(_, kind)| kind);
-    let kind = given.or(implied).ok_or_else(|| {
-        Error::fatal("\"sink.type\" is missing")
-            .hint("Give sink.kafka.bootstrap.servers, or sink.file.path, or sink.type=stdout.")
-    })?;
-    let connect_says =
-        document.keyword("exactly.once.support", &[("requested", false), ("required", true)])?;
-    let exactly_once = document.boolean("exactly.once")?.or(connect_says).unwrap_or(false);
-    if exactly_once && kind != "kafka" {
-        return Err(Error::fatal("\"exactly.once\" needs sink.type=kafka"));
-    }
-    document.asked.extend(["sink.kafka.bootstrap.servers", "sink.file.path", "sink.position.topic"]);
-    let position_path = document.text("sink.position.path")?.map(PathBuf::from);
-    let sink = match kind {
-        "kafka" => {
-            SinkConfig::Kafka(Kafka::take(document, exactly_once, converters, &identity(document, slot)?)?)
+/// Refuses one file for two purposes. A stored position would replace the records in it.
+fn refuse_shared_files<'a>(files: impl Iterator<Item = (&'static str, &'a Path)>) -> Result<()> {
+    let mut settings = HashMap::new();
+    for (setting, file) in files {
+        if let Some(other) = settings.insert(path::absolute(file).unwrap_or_else(|_| file.into()), setting) {
+            return Err(Error::fatal(format!("\"{other}\" and \"{setting}\" are both {}", file.display()))
+                .hint("Give each a file of its own."));
         }
-        "file" => SinkConfig::File { path: required(document, "sink.file.path")?.into(), position_path },
-        _ => SinkConfig::Stdout { position_path },
-    };
-    // Another sink's settings may stay in the file, so that changing sink.type is enough to try things out.
-    for prefix in
-        ["sink.kafka.", "sink.file.path", "sink.position.topic", "topic.creation.", "producer.override."]
+    }
+    Ok(())
+}
+
+/// Refuses the settings that only a built-in sink can honour, and that would otherwise be ignored.
+fn refuse_built_in_settings(document: &Document) -> Result<()> {
+    match ["exactly.once", "exactly.once.support", "record.position"]
+        .iter()
+        .find_map(|name| document.peek(name))
     {
-        document.take_prefixed(prefix);
+        Some(setting) => Err(Error::fatal(format!("\"{}\" is for the built-in sinks", setting.key))
+            .hint("Remove it. The program's own sink decides that.")),
+        None => Ok(()),
     }
-    Ok(sink)
-}
-
-/// The slot's name alone is not enough: every Debezium connector's is `debezium` by default.
-fn identity(document: &Document, slot: &str) -> Result<String> {
-    let Some(prefix) = document.peek("topic.prefix") else { return Ok(slot.to_owned()) };
-    let prefix =
-        prefix.text()?.trim().replace(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c), "_");
-    Ok(format!("{prefix}.{slot}"))
-}
-
-fn pace(document: &mut Document, sink: &SinkConfig) -> Result<Pace> {
-    let (default, limit) = match sink {
-        // Consumers see nothing before the commit, and Kafka aborts a transaction that is open for too long.
-        SinkConfig::Kafka(kafka) if kafka.exactly_once => {
-            (100, kafka.transaction_timeout().unwrap_or(Duration::from_secs(60)) / 4)
-        }
-        _ => (500, Duration::MAX),
-    };
-    let usual =
-        Duration::from_millis(document.number("sink.commit.interval.ms", 0..=600_000)?.unwrap_or(default));
-    let longest = usual.max(Duration::from_secs(1)).min(limit);
-    Ok(Pace { usual: usual.min(longest), idle: (usual * 5).min(longest), longest })
 }

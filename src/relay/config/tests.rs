@@ -1,10 +1,13 @@
+use std::time::Duration;
+
 use serde_json::{Value, json};
 
 use super::*;
+use crate::settings;
 
 struct Secrets;
 
-impl Sources for Secrets {
+impl ConfigProvider for Secrets {
     fn variable(&self, name: &str) -> Option<String> {
         (name == "SECRET").then(|| "hunter2".into())
     }
@@ -37,8 +40,8 @@ fn no_secret_is_among_the_plugins_options() {
         "sink.kafka.sasl.password": "hunter2", "producer.override.ssl.key.password": "hunter2",
         "schema.history.internal.producer.sasl.jaas.config": "hunter2", "table.include.list": "public.é",
     }));
-    assert_eq!(config.database.password.as_deref(), Some("hunter2"));
-    let options = config.plugin.json;
+    assert_eq!(config.source.database.given_password().as_deref(), Some("hunter2"));
+    let options = config.source.plugin.json;
     assert!(!options.contains("hunter2") && options.contains("public.é"), "{options}");
 }
 
@@ -53,11 +56,11 @@ fn a_misspelt_secret_is_refused_and_not_repeated() {
 #[test]
 fn references_are_expanded_and_placeholders_of_transforms_are_not() {
     assert_eq!(
-        parse(json!({"database.password": "${file:/s:password}"})).database.password.unwrap(),
+        parse(json!({"database.password": "${file:/s:password}"})).source.database.given_password().unwrap(),
         "from=file"
     );
     assert_eq!(
-        references::expand("a.${routedByValue}.${env:SECRET}", &Secrets).unwrap(),
+        settings::expand("a.${routedByValue}.${env:SECRET}", &Secrets).unwrap(),
         "a.${routedByValue}.hunter2"
     );
 }
@@ -66,8 +69,11 @@ fn references_are_expanded_and_placeholders_of_transforms_are_not() {
 fn names_and_keywords_match_as_people_type_them() {
     let config =
         parse(json!({" Database_Port ": " 6432 ", "SNAPSHOT-MODE": "No-Data", "exactly_once": "ON"}));
-    assert_eq!((config.database.port, config.snapshot_mode), (6432, SnapshotMode::NoData));
-    assert!(matches!(config.sink, SinkConfig::Kafka(kafka) if kafka.exactly_once));
+    assert_eq!(
+        (config.source.database.address(), config.snapshot_mode),
+        ("db:6432".into(), SnapshotMode::NoData)
+    );
+    assert!(config.sink.unwrap().transaction_timeout().is_some());
 }
 
 #[test]
@@ -76,7 +82,7 @@ fn a_file_saved_on_windows_is_read() {
         format!("\u{feff}{:#}", json!({"name": "shop", "config": document(json!({}))})).replace('\n', "\r\n");
     let utf16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
     for bytes in [text.as_bytes(), &utf16] {
-        assert_eq!(Config::parse(bytes, &Isolated).unwrap().database.name, "shop");
+        assert_eq!(Config::parse(bytes, &Isolated).unwrap().source.database.name, "shop");
     }
 }
 
@@ -108,8 +114,48 @@ fn a_mistake_names_its_line_or_key() {
 }
 
 #[test]
+fn a_topic_or_a_file_has_one_purpose() {
+    let (topic, path) = ("errors.deadletterqueue.topic.name", "errors.deadletterqueue.path");
+    for (sink, key, value) in [
+        ("kafka", "sink.position.topic", "__consumer_offsets"),
+        ("kafka", topic, "wal2cdc-position.wal2cdc"),
+        ("kafka", topic, "__transaction_state"),
+        ("file", "sink.position.path", "./events"),
+        ("file", path, "events"),
+        ("file", path, "events.position"),
+    ] {
+        let settings =
+            json!({"sink.type": sink, "sink.file.path": "events", "errors.tolerance": "all", key: value});
+        let message = refusal(document(settings));
+        assert!(message.contains(&format!("\"{key}\"")) && message.contains(value), "{key}: {message}");
+    }
+}
+
+#[test]
+fn settings_of_other_clients_and_a_host_without_a_port_have_no_effect() {
+    for key in ["producer.override.buffer.memory", "sink.kafka.group.id", "metrics.host"] {
+        assert_eq!(parse(json!({key: "1"})).source.plugin.ignored, [key]);
+    }
+}
+
+#[test]
 fn a_kafka_transaction_ends_well_before_its_timeout() {
     let config =
         parse(json!({"exactly.once.support": "required", "sink.kafka.transaction.timeout.ms": 2000}));
-    assert_eq!(config.pace.longest, Duration::from_millis(500));
+    assert_eq!(config.batch.longest, Duration::from_millis(500));
+}
+
+#[test]
+fn a_program_with_its_own_sink_takes_no_setting_of_another() {
+    let with = |key: &str, value: &str| {
+        let settings =
+            json!({"database.hostname": "db", "database.user": "cdc", "database.dbname": "shop", key: value});
+        Config::without_sink(&settings.to_string())
+    };
+    assert_eq!(with("sink.commit.interval.ms", "7").unwrap().batch.usual, Duration::from_millis(7));
+    for (key, value) in
+        [("sink.type", "stdout"), ("exactly.once.support", "required"), ("record.position", "false")]
+    {
+        assert!(with(key, value).err().expect("an error").message.contains(key));
+    }
 }

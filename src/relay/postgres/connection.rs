@@ -1,30 +1,36 @@
-//! One session: start-up, message framing and simple queries.
+//! One session: message framing and simple queries.
 
+mod login;
+mod requests;
+
+use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use bytes::{Buf, Bytes, BytesMut};
+use bytes::{Buf, BytesMut};
 use fallible_iterator::FallibleIterator;
-use postgres_protocol::message::backend::{DataRowBody, ErrorFields, Header, Message};
+use postgres_protocol::message::backend::{ErrorFields, Header, Message};
 use postgres_protocol::message::frontend;
 use tracing::warn;
 
-use super::authentication::authenticate;
-use super::transport::Transport;
-use crate::config::{Database, SslMode};
+use self::requests::{Canceller, Notification};
+use super::database::{Database, Lease, Place};
+use super::row::Row;
+use super::transport::{Transport, late_refusal};
 use crate::error::{Error, Result};
+use crate::stop::StopHandle;
 
 /// The longest that `fill` waits, and so how quickly its callers notice anything else.
 pub const TICK: Duration = Duration::from_millis(50);
-const LOGIN_TIMEOUT: Duration = Duration::from_secs(30);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 const READ_BYTES: usize = 256 * 1024;
 /// `postgres-protocol` does not know this message.
 const COPY_BOTH_RESPONSE: u8 = b'W';
 
+/// Whether a connection also takes replication commands.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Purpose {
+pub enum Mode {
     Sql,
     Replication,
 }
@@ -34,77 +40,104 @@ pub struct Connection {
     input: BytesMut,
     scratch: Vec<u8>,
     login_deadline: Option<Instant>,
+    stop: Option<StopHandle>,
+    /// Whether the server has begun to stream.
+    is_streaming: bool,
+    /// Whether the last query has failed, and its end has not been read yet.
+    has_failed: bool,
+    /// Whether a query has been sent, and its end has not been read yet.
+    is_busy: bool,
+    mode: Mode,
+    /// The major version, as the server reported it.
+    major: u32,
+    canceller: Canceller,
+    notifications: VecDeque<Notification>,
+    database: Database,
+    place: Place,
+    /// Held by a session's replication connections.
+    lease: Option<Lease>,
 }
 
 impl Connection {
-    /// `allow` and `prefer` fall back to the other kind of transport, as in libpq.
-    pub fn open(database: &Database, purpose: Purpose) -> Result<Self> {
-        let may_use_tls = !database.is_socket_folder() && database.ssl_mode != SslMode::Disable;
-        let tls = may_use_tls && database.ssl_mode != SslMode::Allow;
-        Self::log_in(database, purpose, tls).or_else(|first| {
-            let transport_was_refused = first.has_sqlstate("28000") || first.sqlstate.is_none();
-            if may_use_tls && database.ssl_mode < SslMode::Require && transport_was_refused {
-                let telling = |second: Error| if second.has_sqlstate("28000") { first } else { second };
-                Self::log_in(database, purpose, !tls).map_err(telling)
-            } else {
-                Err(first)
-            }
-        })
+    /// Makes a query that is waiting fail once a stop is requested.
+    pub fn interrupt_on(&mut self, stop: &StopHandle) {
+        self.stop = Some(stop.clone());
     }
 
-    fn log_in(database: &Database, purpose: Purpose, tls: bool) -> Result<Self> {
-        let transport = Transport::connect(database, tls)?;
-        transport.socket().set_read_timeout(Some(TICK)).map_err(lost)?;
-        let login_deadline = Some(Instant::now() + LOGIN_TIMEOUT);
-        let mut connection =
-            Self { transport, input: BytesMut::new(), scratch: vec![0; READ_BYTES], login_deadline };
-        let mut parameters = vec![
-            ("user", database.user.as_str()),
-            ("database", database.name.as_str()),
-            ("application_name", "wal2cdc-relay"),
-            ("client_encoding", "UTF8"),
-        ];
-        if purpose == Purpose::Replication {
-            parameters.push(("replication", "database"));
-        }
-        connection.send(|out| frontend::startup_message(parameters, out))?;
-        authenticate(&mut connection, database)?;
-        while !matches!(connection.receive()?, Message::ReadyForQuery(_)) {}
-        connection.login_deadline = None;
-        Ok(connection)
-    }
-
-    /// A role's or database's timeouts would end a long snapshot, or the wait for a new slot, every time.
-    pub fn lift_timeouts(&mut self) -> Result<()> {
-        self.execute(
-            "SELECT pg_catalog.set_config(name, '0', false) FROM pg_catalog.pg_settings WHERE name IN \
-             ('statement_timeout', 'lock_timeout', 'transaction_timeout', 'idle_session_timeout', \
-             'idle_in_transaction_session_timeout')",
-        )
-    }
-
+    /// Runs statements and drops their rows.
     pub fn execute(&mut self, sql: &str) -> Result<()> {
-        self.query::<0>(sql).map(drop)
+        self.query(sql).map(drop)
     }
 
-    /// The first N columns of each row. NULL reads as the empty string.
-    pub fn query<const N: usize>(&mut self, sql: &str) -> Result<Vec<[String; N]>> {
-        self.send(|out| frontend::query(sql, out))?;
+    /// Runs a query and gives all its rows.
+    pub fn query(&mut self, sql: &str) -> Result<Vec<Row>> {
+        self.start_query(sql)?;
+        self.all_rows()
+    }
+
+    fn all_rows(&mut self) -> Result<Vec<Row>> {
         let mut rows = Vec::new();
         loop {
             match self.receive()? {
-                Message::DataRow(row) => {
-                    let mut values = columns(&row)?.map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-                    rows.push(std::array::from_fn(|_| values.next().unwrap_or_default()));
-                }
+                Message::DataRow(row) => rows.push(Row(row)),
                 Message::ReadyForQuery(_) => return Ok(rows),
                 _ => {}
             }
         }
     }
 
-    pub fn query_one<const N: usize>(&mut self, sql: &str) -> Result<[String; N]> {
-        self.query(sql)?.pop().ok_or_else(out_of_turn)
+    /// Runs a query that gives one row.
+    pub fn query_one(&mut self, sql: &str) -> Result<Row> {
+        self.query(sql)?.pop().ok_or_else(unexpected_message)
+    }
+
+    /// Sends a query, whose rows `next_rows` then reads.
+    pub fn start_query(&mut self, sql: &str) -> Result<()> {
+        self.start(|out| frontend::query(sql, out))
+    }
+
+    fn start(&mut self, write: impl FnOnce(&mut BytesMut) -> io::Result<()>) -> Result<()> {
+        self.check_place()?;
+        if self.has_failed {
+            while !matches!(self.receive()?, Message::ReadyForQuery(_)) {}
+        }
+        self.send(write)?;
+        self.is_busy = true;
+        Ok(())
+    }
+
+    /// Fails if the relay has gone on to another server since this connection was made.
+    fn check_place(&self) -> Result<()> {
+        if self.login_deadline.is_none() && self.database.has_left(&self.place) {
+            return Err(Error::transient(format!("the relay has left the server at {}", self.place.host)));
+        }
+        Ok(())
+    }
+
+    /// Sends a command that starts a stream, and waits until the server has accepted it.
+    pub(super) fn start_stream(&mut self, command: &str) -> Result<()> {
+        self.start_query(command)?;
+        while !self.is_streaming {
+            if self.buffered()?.is_none() && !self.is_streaming {
+                self.wait()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Replaces `rows` with those that arrive within a `TICK`, which may be none. False after the last one.
+    pub fn next_rows(&mut self, rows: &mut Vec<Row>) -> Result<bool> {
+        rows.clear();
+        loop {
+            match self.buffered()? {
+                Some(Message::DataRow(row)) => rows.push(Row(row)),
+                Some(Message::CommandComplete(_)) if !rows.is_empty() => return Ok(true),
+                Some(Message::ReadyForQuery(_)) => return Ok(false),
+                Some(_) => {}
+                None if rows.is_empty() => return self.fill().map(|()| true),
+                None => return Ok(true),
+            }
+        }
     }
 
     pub(super) fn send(&mut self, write: impl FnOnce(&mut BytesMut) -> io::Result<()>) -> Result<()> {
@@ -117,26 +150,45 @@ impl Connection {
         loop {
             match self.buffered()? {
                 Some(message) => return Ok(message),
-                None => self.fill()?,
+                None => self.wait()?,
             }
         }
     }
 
-    /// The next message that has arrived whole. Notices are logged; an error ends the connection's use.
+    /// Reads what the socket has, and fails if it has nothing and a stop is requested.
+    fn wait(&mut self) -> Result<()> {
+        self.fill()?;
+        if self.input.is_empty() && self.stop.as_ref().is_some_and(StopHandle::is_requested) {
+            return Err(Error::transient("stopped while waiting for PostgreSQL"));
+        }
+        Ok(())
+    }
+
+    /// Takes the next message that has arrived whole. Notices are logged.
     pub(super) fn buffered(&mut self) -> Result<Option<Message>> {
         while let Some(header) = Header::parse(&self.input).map_err(lost)? {
             let length = header.len() as usize + 1;
             if header.tag() == COPY_BOTH_RESPONSE && self.input.len() >= length {
                 self.input.advance(length);
-                continue;
+                self.is_streaming = true;
+                return Ok(None);
             }
             match Message::parse(&mut self.input).map_err(lost)? {
-                Some(Message::ErrorResponse(body)) => return Err(server_error(body.fields())),
+                Some(Message::ErrorResponse(body)) => {
+                    self.has_failed = true;
+                    return Err(server_error(body.fields()));
+                }
                 Some(Message::NoticeResponse(body)) => {
                     let notice = server_error(body.fields());
                     warn!(hint = notice.hint, "{}", notice.message);
                 }
-                other => return Ok(other),
+                Some(Message::NotificationResponse(body)) => self.keep_notification(&body),
+                other => {
+                    if matches!(other, Some(Message::ReadyForQuery(_))) {
+                        (self.is_busy, self.has_failed) = (false, false);
+                    }
+                    return Ok(other);
+                }
             }
         }
         Ok(None)
@@ -148,6 +200,9 @@ impl Connection {
             Ok(0) => return Err(lost(ErrorKind::UnexpectedEof.into())),
             Ok(count) => self.input.extend_from_slice(&self.scratch[..count]),
             Err(cause) if matches!(cause.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
+            Err(cause) if self.login_deadline.is_some() => {
+                return Err(late_refusal(&cause).unwrap_or_else(|| lost(cause)));
+            }
             Err(cause) => return Err(lost(cause)),
         }
         match self.login_deadline {
@@ -160,10 +215,10 @@ impl Connection {
         self.transport.channel_binding()
     }
 
-    /// Says goodbye and waits for the server to hang up: by then it has read all that was sent.
+    /// Sends Terminate and waits for the server to hang up: by then it has read all that was sent.
     pub fn close(mut self) {
         let deadline = Instant::now() + CLOSE_TIMEOUT;
-        self.say_goodbye();
+        self.send_terminate();
         while self.fill().is_ok() && Instant::now() < deadline {
             self.input.clear();
             // A sender with a backlog reads from us only once its own output backs up.
@@ -171,7 +226,13 @@ impl Connection {
         }
     }
 
-    fn say_goodbye(&mut self) {
+    /// Ends the session at once.
+    pub(super) fn hang_up(&mut self) {
+        self.send_terminate();
+        let _ = self.transport.socket().shutdown(std::net::Shutdown::Both);
+    }
+
+    fn send_terminate(&mut self) {
         let mut message = BytesMut::new();
         frontend::terminate(&mut message);
         let _ = self.transport.write_all(&message);
@@ -179,20 +240,18 @@ impl Connection {
 }
 
 impl Drop for Connection {
-    /// Spares the server's log a complaint about the client.
+    /// Cancels a query that still runs, and spares the server's log a complaint about the client.
     fn drop(&mut self) {
+        if self.is_busy && !self.has_failed && !self.is_streaming {
+            self.canceller.cancel();
+        }
         if self.login_deadline.is_none() {
-            self.say_goodbye();
+            self.send_terminate();
         }
     }
 }
 
-pub(super) fn columns(row: &DataRowBody) -> Result<impl Iterator<Item = Bytes>> {
-    let ranges: Vec<_> = row.ranges().collect().map_err(lost)?;
-    Ok(ranges.into_iter().map(|range| row.buffer_bytes().slice(range.unwrap_or_default())))
-}
-
-pub(super) fn out_of_turn() -> Error {
+pub(super) fn unexpected_message() -> Error {
     Error::transient("PostgreSQL sent an unexpected message")
 }
 
@@ -212,7 +271,8 @@ fn server_error(mut fields: ErrorFields) -> Error {
         }
     }
     // Connection failures, conflicts, shutdowns, no free connection, a slot in use or made a moment ago.
-    let passing = ["08", "40", "57", "53300", "55006", "42710"];
-    error.transient = error.sqlstate.as_ref().is_some_and(|code| passing.iter().any(|p| code.starts_with(p)));
+    let transient = ["08", "40", "57", "53300", "55006", "42710"];
+    error.transient =
+        error.sqlstate.as_ref().is_some_and(|code| transient.iter().any(|p| code.starts_with(p)));
     error
 }

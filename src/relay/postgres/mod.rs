@@ -2,10 +2,17 @@
 
 mod authentication;
 mod connection;
+mod database;
 pub mod probe;
-pub mod server;
-pub mod snapshot;
-pub mod stream;
+mod replication;
+mod row;
+mod server;
+mod slot;
 mod transport;
 
-pub use connection::{Connection, Purpose};
+pub use connection::{Connection, Mode};
+pub use database::Database;
+pub use replication::{ReplicationStream, WalMessage};
+pub use row::Row;
+pub use server::{Server, ServerInfo};
+pub use slot::{ExportedSnapshot, Slot};

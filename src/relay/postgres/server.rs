@@ -1,126 +1,94 @@
-//! What a replication connection can tell and do before it streams: the server's identity, and slots.
+//! A replication connection before it streams, and what it tells about the server.
 
-use std::process;
-
-use postgres_protocol::escape::{escape_identifier, escape_literal};
-use tracing::warn;
-
-use super::{Connection, Purpose};
-use crate::config::Database;
+use super::{Connection, Database, Mode};
 use crate::error::Result;
 use crate::lsn::Lsn;
+use crate::stop::StopHandle;
 
-pub const PLUGIN: &str = "wal2cdc";
+/// The first half of the lead's advisory lock: "w2cr" in ASCII.
+const LEAD_LOCK_CLASS: u32 = 0x7732_6372;
+const INSUFFICIENT_PRIVILEGE: &str = "42501";
 
 pub struct Server {
     pub connection: Connection,
+    pub info: ServerInfo,
+}
+
+/// The server's identity and state at the time of connecting.
+#[derive(Clone, Default)]
+pub struct ServerInfo {
     pub system_id: String,
     pub timeline: u32,
     pub end_of_wal: Lsn,
-    pub database_oid: String,
+    pub database_oid: u32,
     pub is_standby: bool,
-    pub has_extension: bool,
-    has_failover_slots: bool,
-}
-
-pub struct Slot {
-    /// Empty for a physical slot.
-    pub plugin: String,
-    pub database: String,
-    pub confirmed: Lsn,
-    /// The process that is using it.
-    pub holder: Option<String>,
-    pub is_lost: bool,
-    pub two_phase: bool,
-}
-
-/// A snapshot that sees exactly the transactions that committed before `lsn`. It can be imported until the
-/// connection that exported it runs its next command.
-pub struct Export {
-    pub name: String,
-    pub lsn: Lsn,
+    /// As `server_version_num` gives it.
+    pub version: u32,
 }
 
 impl Server {
-    pub fn connect(database: &Database) -> Result<Self> {
-        let mut connection = Connection::open(database, Purpose::Replication)?;
-        connection.lift_timeouts()?;
-        let [system_id, timeline, end_of_wal] = connection.query_one("IDENTIFY_SYSTEM")?;
-        let [database_oid, is_standby, has_extension, has_failover_slots] = connection.query_one(
-            "SELECT oid, pg_catalog.pg_is_in_recovery(), \
-                    EXISTS (SELECT FROM pg_catalog.pg_extension WHERE extname = 'wal2cdc'), \
-                    pg_catalog.current_setting('server_version_num')::int >= 170000 \
-             FROM pg_catalog.pg_database WHERE datname = pg_catalog.current_database()",
-        )?;
-        Ok(Self {
-            connection,
-            system_id,
-            timeline: timeline.parse().unwrap_or_default(),
-            end_of_wal: end_of_wal.parse()?,
-            database_oid,
-            is_standby: is_standby == "t",
-            has_extension: has_extension == "t",
-            has_failover_slots: has_failover_slots == "t",
-        })
+    /// Opens a replication connection, whose waits end when `stop` is requested.
+    pub fn connect(database: &Database, stop: &StopHandle) -> Result<Self> {
+        let mut connection = Connection::open(database, Mode::Replication)?;
+        connection.interrupt_on(stop);
+        connection.disable_timeouts()?;
+        let info = ServerInfo::read(&mut connection)?;
+        Ok(Self { connection, info })
     }
 
-    pub fn slot(&mut self, name: &str) -> Result<Option<Slot>> {
-        let found = self.connection.query(&format!(
-            "SELECT plugin, database, coalesce(confirmed_flush_lsn, '0/0'), active_pid, wal_status, two_phase \
-             FROM pg_catalog.pg_replication_slots WHERE slot_name = {}",
-            escape_literal(name)
-        ))?;
-        let read = |[plugin, database, confirmed, holder, wal_status, two_phase]: [String; 6]| {
-            Ok(Slot {
-                plugin,
-                database,
-                confirmed: confirmed.parse()?,
-                holder: Some(holder).filter(|pid| !pid.is_empty()),
-                is_lost: wal_status == "lost",
-                two_phase: two_phase == "t",
-            })
+    /// Takes the advisory lock that makes this the one relay of a slot, and reads `info` again.
+    ///
+    /// Gives the server process that has the lock, if it is another. The slot cannot serve as the lock: it may
+    /// not exist yet, and is held only once the position to read it from is known.
+    pub fn take_lead(&mut self, slot: &str) -> Result<Option<u32>> {
+        let key = crc32fast::hash(slot.as_bytes()) >> 1;
+        let holder = self.connection.query_one(&format!(
+            "SELECT CASE WHEN NOT pg_catalog.pg_try_advisory_lock({LEAD_LOCK_CLASS}, {key}) THEN coalesce( \
+               (SELECT min(pid) FROM pg_catalog.pg_locks WHERE locktype = 'advisory' AND granted \
+                AND (classid, objid, objsubid) = ({LEAD_LOCK_CLASS}, {key}, 2)), 0) END"
+        ));
+        let holder = match holder {
+            // Where advisory locks are revoked, the slot alone keeps two relays apart.
+            Err(error) if error.has_sqlstate(INSUFFICIENT_PRIVILEGE) => None,
+            row => row?.get(0)?,
         };
-        found.into_iter().next().map(read).transpose()
+        self.info = ServerInfo::read(&mut self.connection)?;
+        Ok(holder)
     }
 
-    /// Waits for the transactions that are running now.
-    pub fn create_slot(&mut self, name: &str, failover: bool) -> Result<Export> {
-        let options = match (failover, self.has_failover_slots && !self.is_standby) {
-            (true, true) => "(SNAPSHOT 'export', FAILOVER)",
-            (true, false) => {
-                warn!("slot.failover needs a primary of PostgreSQL 17 or later; making an ordinary slot");
-                "EXPORT_SNAPSHOT"
-            }
-            (false, _) => "EXPORT_SNAPSHOT",
-        };
-        self.create(&format!("{} LOGICAL {PLUGIN} {options}", escape_identifier(name)))
-    }
-
-    /// Only making a slot tells which WAL position a snapshot belongs to. This one goes with the connection.
-    pub fn export_snapshot(&mut self) -> Result<Export> {
-        let name = format!("wal2cdc_relay_snapshot_{}_{:x}", process::id(), self.end_of_wal.0);
-        self.create(&format!("{name} TEMPORARY LOGICAL {PLUGIN} EXPORT_SNAPSHOT"))
-    }
-
-    fn create(&mut self, definition: &str) -> Result<Export> {
-        let [_, lsn, name] = self.connection.query_one(&format!("CREATE_REPLICATION_SLOT {definition}"))?;
-        Ok(Export { name, lsn: lsn.parse()? })
-    }
-
-    pub fn drop_slot(&mut self, name: &str) -> Result<()> {
-        self.connection.execute(&format!("DROP_REPLICATION_SLOT {} WAIT", escape_identifier(name)))
-    }
-
-    /// Where this server's history left an earlier timeline, if it descends from it.
+    /// Finds where this server's history left an earlier timeline, if it descends from it.
     pub fn end_of_timeline(&mut self, earlier: u32) -> Result<Option<Lsn>> {
-        if earlier >= self.timeline {
+        if earlier >= self.info.timeline {
             return Ok(None);
         }
-        let [_, history] = self.connection.query_one(&format!("TIMELINE_HISTORY {}", self.timeline))?;
+        let history: String =
+            self.connection.query_one(&format!("TIMELINE_HISTORY {}", self.info.timeline))?.get(1)?;
         let switch_point = |line: &str| {
             let mut fields = line.split_whitespace();
             fields.next().filter(|timeline| timeline.parse() == Ok(earlier)).and(fields.next())?.parse().ok()
         };
         Ok(history.lines().find_map(switch_point))
+    }
+}
+
+impl ServerInfo {
+    fn read(connection: &mut Connection) -> Result<Self> {
+        let system = connection.query_one("IDENTIFY_SYSTEM")?;
+        let state = connection.query_one(
+            "SELECT oid, pg_catalog.pg_is_in_recovery(), pg_catalog.current_setting('server_version_num') \
+             FROM pg_catalog.pg_database WHERE datname = pg_catalog.current_database()",
+        )?;
+        Ok(Self {
+            system_id: system.get(0)?,
+            timeline: system.get(1)?,
+            end_of_wal: system.get(2)?,
+            database_oid: state.get(0)?,
+            is_standby: state.get(1)?,
+            version: state.get(2)?,
+        })
+    }
+
+    pub fn can_decode_as_standby(&self) -> bool {
+        self.version >= 160_000
     }
 }

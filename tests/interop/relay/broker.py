@@ -13,7 +13,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
-from kafka import KafkaConsumer, TopicPartition  # type: ignore[import-untyped]
+from kafka import KafkaAdminClient, KafkaConsumer, TopicPartition  # type: ignore[import-untyped]
+from kafka.admin import ConfigResource  # type: ignore[import-untyped]
 
 from harness import wait_until
 from harness.maven import KAFKA_VERSION, classpath
@@ -42,17 +43,32 @@ def write_properties(path: Path, settings: Mapping[str, object]) -> str:
 
 
 class Broker:
-    """With `key_and_certificate`, a PEM file, it also listens at `secure_address` for SCRAM over TLS."""
+    """With `key_and_certificate`, a PEM file, it also listens at `secure_address` for SCRAM over TLS.
 
-    def __init__(self, *, key_and_certificate: Path | None = None, jvm: list[str] = QUICK_JVM) -> None:
+    A `strict` one gives the user there only the rights that ACLs grant, and has the policy `SegmentFloor`.
+    """
+
+    def __init__(
+        self, *, key_and_certificate: Path | None = None, jvm: list[str] = QUICK_JVM, strict: bool = False
+    ) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="wal2cdc-kafka-"))
         self.port = lasting_port()
         self.address = f"127.0.0.1:{self.port}"
         self.secure_address = f"127.0.0.1:{lasting_port()}"
         self.process: subprocess.Popen[bytes] | None = None
         jars = classpath(f"org.apache.kafka:kafka_2.13:{KAFKA_VERSION}", LOGGER)
+        settings = dict(self._settings(key_and_certificate))
+        if strict:
+            policy = Path(__file__).with_name("SegmentFloor.java")
+            subprocess.run(["javac", "-proc:none", "-cp", jars, "-d", self.folder / "policy", policy], check=True)
+            jars += f":{self.folder / 'policy'}"
+            settings |= {
+                "create.topic.policy.class.name": "SegmentFloor",
+                "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+                "super.users": "User:ANONYMOUS",
+            }
         self._java = ["java", "-Xmx1g", *jvm, QUIET, "-cp", jars]
-        self._properties = write_properties(self.folder / "server.properties", self._settings(key_and_certificate))
+        self._properties = write_properties(self.folder / "server.properties", settings)
         cluster_id = base64.urlsafe_b64encode(b"w" + uuid.uuid4().bytes[1:]).decode().rstrip("=")
         format_storage = ["kafka.tools.StorageTool", "format", "-t", cluster_id, "-c", self._properties]
         user = ["--add-scram", f"SCRAM-SHA-512=[name={USER},password={PASSWORD}]"]
@@ -118,6 +134,33 @@ class Broker:
         if self.process:
             self.process.kill()
             self.process.wait(DEADLINE)
+
+    @contextmanager
+    def admin(self) -> Iterator[Any]:
+        admin = KafkaAdminClient(bootstrap_servers=self.address)
+        try:
+            yield admin
+        finally:
+            admin.close()
+
+    def topics(self) -> set[str]:
+        with self.admin() as admin:
+            return set(admin.list_topics())
+
+    def create_topic(self, topic: str, properties: Mapping[str, str], partitions: int = 1) -> None:
+        with self.admin() as admin:
+            admin.create_topics({topic: {"num_partitions": partitions, "configs": properties}}, wait_for_metadata=True)
+
+    def properties(self, topic: str) -> dict[str, str]:
+        """Those of a topic that are not the broker's defaults."""
+        with self.admin() as admin:
+            described = admin.describe_configs([ConfigResource("TOPIC", topic)])
+        return {name: entry["value"] for name, entry in described["topic"][topic].items()}
+
+    def alter_topic(self, topic: str, properties: Mapping[str, str]) -> None:
+        with self.admin() as admin:
+            admin.alter_configs([ConfigResource("TOPIC", topic, dict(properties))])
+        wait_until(lambda: properties.items() <= self.properties(topic).items(), f"the change of {topic}")
 
     @contextmanager
     def consumer(self, topic: str, isolation: str = "read_committed") -> Iterator[tuple[Any, list[Any]]]:

@@ -15,15 +15,21 @@ POSTGRES_SOURCE = (RUNTIME, "io.debezium:debezium-connector-postgres:3.6.3.Final
 
 @contextmanager
 def worker(
-    broker: Broker, jars: tuple[str, ...], folder: Path, connector: Mapping[str, object], jvm: list[str] = QUICK_JVM
+    broker: Broker,
+    jars: tuple[str, ...],
+    folder: Path,
+    connector: Mapping[str, object],
+    jvm: list[str] = QUICK_JVM,
+    flush_ms: int = 60_000,
 ) -> Iterator[subprocess.Popen[bytes]]:
-    """Its log is `folder`/connect.log."""
+    """Its log is `folder`/connect.log. It stores and confirms a source's position every `flush_ms`."""
     settings = {
         "bootstrap.servers": broker.address,
         "listeners": f"http://127.0.0.1:{lasting_port()}",
         "key.converter": "org.apache.kafka.connect.json.JsonConverter",
         "value.converter": "org.apache.kafka.connect.json.JsonConverter",
         "offset.storage.file.filename": folder / "connect.offsets",
+        "offset.flush.interval.ms": flush_ms,
         "plugin.discovery": "service_load",
         "connector.client.config.override.policy": "All",
     }

@@ -19,6 +19,8 @@ T = TypeVar("T")
 class Relay:
     """Reads the slot "cdc" of a database unless the settings say otherwise. Its files are in `folder`."""
 
+    binary = BINARY
+
     def __init__(self, db: Database, folder: Path, settings: Mapping[str, object]) -> None:
         self.db = db
         self.folder = folder
@@ -42,11 +44,19 @@ class Relay:
     def __exit__(self, *_: object) -> None:
         self.kill()
 
+    def move_to(self, db: Database) -> None:
+        """Points the next start at another server."""
+        self.db = db
+        self.settings |= {"database.hostname": db.cluster.host, "database.port": db.cluster.port}
+
     def arguments(self, command: str) -> list[str]:
         path = self.folder / "relay.json"
         document = {"name": "connector", "config": self.settings} if self.is_connect_document else self.settings
-        path.write_text(json.dumps(document, indent=2))
-        return [str(BINARY), command, str(path)]
+        # A relay that is starting may be reading it.
+        draft = path.with_suffix(".new")
+        draft.write_text(json.dumps(document, indent=2))
+        draft.replace(path)
+        return [str(self.binary), command, str(path)]
 
     def start(self, stdout: int = subprocess.DEVNULL) -> Self:
         with self.log_path.open("ab") as log:

@@ -5,11 +5,12 @@ import re
 import shutil
 import subprocess
 import urllib.request
+from urllib.parse import quote
 
 import pytest
 
-from harness import Cluster, free_port, memory_mb, parse_lsn
-from interop.relay.certificates import self_signed
+from harness import Cluster, free_port, memory_mb, parse_lsn, wait_until
+from interop.relay.certificates import revocation_list, self_signed
 
 RULES = """
 local all postgres trust
@@ -18,6 +19,7 @@ hostssl all by_tls 127.0.0.1/32 scram-sha-256
 hostnossl all by_md5 127.0.0.1/32 md5
 host all by_clear_text 127.0.0.1/32 password
 host all by_scram 127.0.0.1/32 scram-sha-256
+host all by_token 127.0.0.1/32 scram-sha-256
 """
 PASSWORD = "pä ss'w0rd"
 
@@ -40,7 +42,19 @@ def tls(installation, tmp_path_factory):
         (cluster.data / "pg_hba.conf").write_text(RULES)
         cluster.configure({"ssl": "on", "ssl_ca_file": "ca.crt"})
         cluster.restart()
-        yield db, {"server": str(server.path), "client": str(client.path), "key": str(client.key)}
+        files = {"server": server.path, "client": client.path, "key": client.key}
+        files["stranger"], files["stranger's key"] = self_signed(folder, "stranger")
+        files |= {"no revocation": revocation_list(server), "revocation": revocation_list(server, server)}
+        files["passwords"] = folder / "passwords"
+        files["passwords"].write_text(f"# ours\nother:*:*:*:wrong\n127.0.0.1:{cluster.port}:{db.name}:*:{PASSWORD}\n")
+        files["passwords"].chmod(0o600)
+        files["open passwords"] = shutil.copyfile(files["passwords"], folder / "open passwords")
+        files["open key"] = shutil.copyfile(client.key, folder / "open key")
+        for name in ("open passwords", "open key"):
+            files[name].chmod(0o644)
+        files["services"] = folder / "services"
+        files["services"].write_text("[strict]\nsslmode=verify-full\n")
+        yield db, {name: str(path) for name, path in files.items()}
 
 
 def log_in(new_relay, tls, user, settings):
@@ -86,6 +100,111 @@ def test_an_ordinary_replication_role_logs_in(new_relay, tls, user, settings):
 def test_a_failed_login_stops_the_relay(new_relay, tls, user, settings, cause):
     done = log_in(new_relay, tls, user, settings)
     assert done.returncode == 1 and cause in done.stderr, done.stderr
+
+
+ROOTS, CRL = ".postgresql/root.crt", ".postgresql/root.crl"
+CERTIFICATE, KEY = ".postgresql/postgresql.crt", ".postgresql/postgresql.key"
+
+
+@pytest.mark.parametrize(
+    ("user", "surroundings", "cause"),
+    [
+        ("by_tls", {"PGSSLMODE": "verify-full"}, "root.crt does not exist"),
+        ("by_tls", {"PGSSLMODE": "verify-full", ROOTS: "server"}, None),
+        ("by_tls", {"PGSSLMODE": "require", ROOTS: "stranger"}, "not trusted"),
+        ("by_tls", {ROOTS: "stranger"}, "not trusted"),
+        ("by_scram", {ROOTS: "stranger"}, None),
+        ("by_tls", {"PGSSLMODE": "require", "PGSSLROOTCERT": "absent"}, None),
+        ("by_tls", {"PGSSLMODE": "verify-ca", ROOTS: "server", CRL: "no revocation"}, None),
+        ("by_tls", {"PGSSLMODE": "verify-ca", ROOTS: "server", CRL: "revocation"}, "revoked"),
+        ("by_tls", {"PGSSLMODE": "require", "PGSSLROOTCERT": "server", "PGSSLCRL": "revocation"}, "revoked"),
+        ("by_tls", {"PGSERVICE": "strict", "PGSERVICEFILE": "services", ROOTS: "stranger"}, "not trusted"),
+        ("by_tls", {"PGSERVICE": "absent", "PGSERVICEFILE": "services"}, "absent"),
+        ("by_md5", {"PGREQUIRESSL": "1"}, "pg_hba.conf"),
+        ("by_tls", {"PGSSLMODE": "require", "PGSSLMINPROTOCOLVERSION": "TLSv1.3"}, None),
+        ("by_tls", {"PGGSSENCMODE": "require"}, "GSSAPI"),
+        ("by_certificate", {CERTIFICATE: "client", KEY: "key"}, None),
+        ("by_certificate", {CERTIFICATE: "client", KEY: "open key"}, "group or world access"),
+        ("by_certificate", {"PGSSLMODE": "require", CERTIFICATE: "stranger", KEY: "stranger's key"}, "TLS handshake"),
+        ("by_tls", {"PGCHANNELBINDING": "require"}, None),
+        ("by_scram", {"PGCHANNELBINDING": "require", "PGSSLMODE": "disable"}, "channel binding is required"),
+        ("by_clear_text", {"PGCHANNELBINDING": "require"}, "channel binding is required"),
+        ("by_certificate", {"PGCHANNELBINDING": "require", CERTIFICATE: "client", KEY: "key"}, "channel binding"),
+        ("by_scram", {"PGPASSWORD": "", ".pgpass": "passwords"}, None),
+        ("by_scram", {"PGPASSWORD": "", "PGPASSFILE": "passwords"}, None),
+        ("by_scram", {"PGPASSWORD": "", "PGPASSFILE": "open passwords"}, "chmod 600"),
+        ("by_scram", {"PGOPTIONS": "-c no_such_setting=1"}, "no_such_setting"),
+    ],
+)
+def test_the_relay_connects_where_psql_does(new_relay, tls, user, surroundings, cause):
+    db, files = tls
+    given = {"database.hostname": "127.0.0.1", "database.user": user, "snapshot.mode": "initial_only"}
+    relay = new_relay(db, "stdout", given)
+    (relay.folder / ".postgresql").mkdir()
+    for name, value in ({"PGPASSWORD": PASSWORD} | surroundings).items():
+        if name.startswith("."):
+            shutil.copy(files[value], relay.folder / name)
+        else:
+            relay.environment[name] = files.get(value, value)
+    # Older versions of libpq take the home folder from the account, and not from HOME.
+    defaults = {"PGSSLROOTCERT": ROOTS, "PGSSLCRL": CRL, "PGSSLCERT": CERTIFICATE, "PGSSLKEY": KEY}
+    in_home = {name: str(relay.folder / path) for name, path in (defaults | {"PGPASSFILE": ".pgpass"}).items()}
+    psql = [db.cluster.installation.bindir / "psql", "-Xwc", "", "-h", "127.0.0.1", "-p", str(db.cluster.port)]
+
+    theirs = subprocess.run([*psql, db.name, user], env=in_home | relay.environment, capture_output=True)
+    ours = relay.call("run")
+
+    assert (theirs.returncode == 0, ours.returncode == 0) == (not cause, not cause), (theirs.stderr, ours.stderr)
+    assert (cause or "") in ours.stderr and "w0rd" not in ours.stderr
+
+
+@pytest.mark.parametrize(
+    ("user", "settings", "cause"),
+    [
+        ("by_clear_text", {"channelBinding": "require"}, "channel binding is required"),
+        ("by_clear_text", {"require_auth": "!password"}, "require_auth"),
+        ("by_scram", {"require_auth": "scram-sha-256"}, None),
+        ("by_tls", {"sslrootcert": "system"}, "not trusted"),
+        ("by_tls", {"sslrootcert": "system", "sslmode": "require"}, "verify-full"),
+        ("by_tls", {"sslmode": "require", "ssl_max_protocol_version": "TLSv1.1"}, "TLS"),
+        ("by_certificate", {"sslcert": "client", "sslkey": "open key"}, None),
+    ],
+)
+def test_the_settings_make_the_same_demands(new_relay, tls, user, settings, cause):
+    done = log_in(new_relay, tls, user, settings)
+    assert (done.returncode == 0) == (not cause) and (cause or "") in done.stderr, done.stderr
+
+
+def test_a_uri_logs_in_with_the_roots_of_the_system(new_relay, tls):
+    db, files = tls
+    uri = f"postgresql://by_tls:{quote(PASSWORD)}@127.0.0.1:{db.cluster.port}/{db.name}?sslrootcert=system"
+    unset = dict.fromkeys(["database.port", "database.user", "database.dbname"])
+    relay = new_relay(db, "stdout", unset | {"database.hostname": uri, "snapshot.mode": "initial_only"})
+    relay.environment["SSL_CERT_FILE"] = files["server"]
+    done = relay.call("run")
+    assert done.returncode == 0 and json.loads(done.stdout)["key"] == {"id": 1}, done.stderr
+
+
+@pytest.mark.parametrize("form", ["reference", "password file"])
+def test_a_password_in_a_file_is_read_again_and_may_lag_behind_the_server(new_relay, tls, form):
+    db, _ = tls
+    relay = new_relay(db, "file", {"database.hostname": "127.0.0.1", "database.user": "by_token"})
+    secret, start = relay.folder / ".pgpass", "" if form == "reference" else "*:*:*:*:"
+    relay.settings["database.password"] = f"${{file:{secret}}}" if form == "reference" else None
+    secret.touch(0o600)
+    secret.write_text(f"{start}first\n")
+    db.sql("ALTER ROLE by_token PASSWORD 'first'")
+    relay.start().catch_up()
+
+    db.sql("ALTER ROLE by_token PASSWORD 'second'")
+    db.sql("SELECT pg_terminate_backend(%s)", relay.slot("active_pid"))
+    relay.until(lambda: "password authentication failed" in relay.log(), "a refusal")
+    secret.write_text(f"{start}second\n")
+
+    relay.catch_up()
+    relay.stop()
+    wait_until(lambda: not relay.slot("active"), "the slot to be free")
+    db.sql("SELECT pg_drop_replication_slot('cdc')")
 
 
 def test_require_does_not_settle_for_less(db, new_relay):

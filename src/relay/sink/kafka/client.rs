@@ -1,4 +1,4 @@
-//! What the sink's clients share: their settings, and a context that collects librdkafka's complaints.
+//! What the sink's clients share: their settings, and a context that collects librdkafka's errors.
 
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -13,11 +13,11 @@ use tracing::{info, warn};
 
 use crate::error::{Error, Result};
 
-/// For one question to the brokers.
+/// The time limit for one request to the brokers.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
-const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
+const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
-/// `defaults`, then the user's settings, then `fixed`.
+/// Lays the user's settings over `defaults`, and `fixed` over both.
 pub fn settings(
     given: &BTreeMap<String, String>,
     defaults: &[(&str, &str)],
@@ -29,7 +29,7 @@ pub fn settings(
     all.map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
 }
 
-/// Never quotes the value, as rdkafka's own message does: it may be a secret under a misspelt name.
+/// Describes a setting that librdkafka refused, without its value: that may be a secret under a misspelt name.
 pub fn bad_settings(error: KafkaError) -> Error {
     let problem = match error {
         KafkaError::ClientConfig(_, problem, name, value) if value.len() > 3 => {
@@ -40,11 +40,11 @@ pub fn bad_settings(error: KafkaError) -> Error {
     };
     Error::fatal(problem).hint(
         "The names are librdkafka's, such as security.protocol, ssl.ca.location, sasl.mechanism, sasl.username \
-         and sasl.password.",
+         and sasl.password. A setting under producer.override counts as one under sink.kafka.",
     )
 }
 
-/// Fatal if waiting cannot help.
+/// Makes the error for a failed request, which is fatal if waiting cannot help.
 pub fn failure(doing: &str, cause: impl std::fmt::Display, code: Option<Code>) -> Error {
     let message = format!("Kafka: cannot {doing}: {cause}");
     match code {
@@ -70,44 +70,44 @@ pub fn failure(doing: &str, cause: impl std::fmt::Display, code: Option<Code>) -
 
 /// Records that Kafka did not take.
 #[derive(Clone)]
-pub struct Refusal {
+pub struct Rejection {
     pub code: Code,
-    /// These three are of the largest record.
+    /// The topic and size are those of the largest record.
     pub topic: String,
-    pub key: String,
     pub bytes: usize,
     pub records: usize,
 }
 
+/// Receives a client's callbacks.
 #[derive(Default)]
-pub struct Context(Mutex<Heard>);
+pub struct Context(Mutex<Reports>);
 
 #[derive(Default)]
-struct Heard {
-    refusal: Option<Refusal>,
-    complaint: Option<(String, Option<Code>)>,
+struct Reports {
+    rejection: Option<Rejection>,
+    last_error: Option<(String, Option<Code>)>,
     logged_at: Option<Instant>,
 }
 
 impl Context {
-    fn heard(&self) -> MutexGuard<'_, Heard> {
+    fn reports(&self) -> MutexGuard<'_, Reports> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn refusal(&self) -> Option<Refusal> {
-        self.heard().refusal.clone()
+    pub fn rejection(&self) -> Option<Rejection> {
+        self.reports().rejection.clone()
     }
 
-    /// A request that fails says only that it timed out; the reason came here earlier.
+    /// Describes a failed request by the client's last error, since the request itself says only that it timed out.
     pub fn explain(&self, doing: &str, error: &KafkaError) -> Error {
-        match &self.heard().complaint {
+        match &self.reports().last_error {
             Some((reason, code)) => failure(doing, reason, *code),
             None => failure(doing, error, error.rdkafka_error_code()),
         }
     }
 
     pub fn check_login(&self) -> Result<()> {
-        match &self.heard().complaint {
+        match &self.reports().last_error {
             Some((reason, code @ Some(Code::Authentication))) => Err(failure("log in", reason, *code)),
             _ => Ok(()),
         }
@@ -115,7 +115,7 @@ impl Context {
 }
 
 impl ClientContext for Context {
-    /// Failures also arrive as errors, and the rest is wanted only under `sink.kafka.debug`.
+    /// Logs what `sink.kafka.debug` asks for. Failures also arrive as errors.
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         if matches!(level, RDKafkaLogLevel::Debug) {
             info!(facility, "Kafka: {message}");
@@ -127,17 +127,22 @@ impl ClientContext for Context {
         let code = error
             .rdkafka_error_code()
             .filter(|code| *code != Code::Authentication || !reason.contains("Local: "));
-        let mut heard = self.heard();
-        if code == Some(Code::PartitionEOF)
-            || (code == Some(Code::AllBrokersDown) && heard.complaint.is_some())
+        let mut reports = self.reports();
+        // No group is used, so the right to one is not needed.
+        if matches!(code, Some(Code::PartitionEOF | Code::GroupAuthorizationFailed))
+            || (code == Some(Code::AllBrokersDown) && reports.last_error.is_some())
         {
             return;
         }
-        if heard.logged_at.is_none_or(|at| at.elapsed() > COMPLAINT_INTERVAL) {
-            heard.logged_at = Some(Instant::now());
+        // A producer that fails does so over a record, and the sink reports that.
+        if code != Some(Code::Fatal)
+            && code != Some(Code::GaplessGuarantee)
+            && reports.logged_at.is_none_or(|at| at.elapsed() > WARNING_INTERVAL)
+        {
+            reports.logged_at = Some(Instant::now());
             warn!("Kafka: {reason}");
         }
-        heard.complaint = Some((reason.to_owned(), code));
+        reports.last_error = Some((reason.to_owned(), code));
     }
 }
 
@@ -149,32 +154,28 @@ impl ProducerContext for Context {
     fn delivery(&self, result: &DeliveryResult, (): ()) {
         let Err((error, record)) = result else { return };
         let code = error.rdkafka_error_code().unwrap_or(Code::Unknown);
-        let refusal =
-            Refusal::new(code, record.topic(), record.key(), record.key_len() + record.payload_len());
-        // One refusal makes the client give up the rest of its queue, and those reports may come first.
-        let is_side_effect = |code| matches!(code, Code::PurgeQueue | Code::PurgeInflight | Code::Fatal);
-        let mut heard = self.heard();
-        heard.refusal = Some(match heard.refusal.take() {
-            Some(earlier) if earlier.code == code => Refusal {
+        let rejection = Rejection::new(code, record.topic(), record.key_len() + record.payload_len());
+        // One rejection makes the client give up the rest of its queue, and those reports may come first.
+        let is_side_effect = |code| {
+            matches!(
+                code,
+                Code::PurgeQueue | Code::PurgeInflight | Code::Fatal | Code::InvalidDifferentRecord
+            )
+        };
+        let mut reports = self.reports();
+        reports.rejection = Some(match reports.rejection.take() {
+            Some(earlier) if earlier.code == code => Rejection {
                 records: earlier.records + 1,
-                ..std::cmp::max_by_key(refusal, earlier, |r| r.bytes)
+                ..std::cmp::max_by_key(rejection, earlier, |r| r.bytes)
             },
             Some(earlier) if !is_side_effect(earlier.code) => earlier,
-            _ => refusal,
+            _ => rejection,
         });
     }
 }
 
-impl Refusal {
-    pub fn new(code: Code, topic: &str, key: Option<&[u8]>, bytes: usize) -> Self {
-        // The end, because a key with a schema has its payload there.
-        let key = key.map_or(&b"null"[..], |key| &key[key.len().saturating_sub(100)..]);
-        Self {
-            code,
-            topic: topic.to_owned(),
-            key: String::from_utf8_lossy(key).into_owned(),
-            bytes,
-            records: 1,
-        }
+impl Rejection {
+    pub fn new(code: Code, topic: &str, bytes: usize) -> Self {
+        Self { code, topic: topic.to_owned(), bytes, records: 1 }
     }
 }

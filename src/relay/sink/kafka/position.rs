@@ -1,4 +1,4 @@
-//! Reads the checkpoint back: the last committed record in partition 0 of the position topic.
+//! Reads the position back: the last committed record in partition 0 of the position topic.
 
 use std::time::{Duration, Instant};
 
@@ -6,20 +6,39 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{Message, Offset, TopicPartitionList};
 
+use super::admin::Properties;
 use super::client::{self, Context, REQUEST_TIMEOUT};
-use crate::config::Kafka;
-use crate::error::Result;
+use super::config::KafkaConfig;
+use crate::error::{Error, Result};
+use crate::sink::retry::Backoff;
 
 pub const KEY: &[u8] = b"checkpoint";
 pub const PARTITION: i32 = 0;
 
-pub struct PositionReader<'a> {
-    consumer: BaseConsumer<Context>,
-    topic: &'a str,
+/// Fails if the position topic is set up to delete its last record one day.
+pub fn check_retention(topic: &str, properties: &Properties) -> Result<()> {
+    let is_limited = |name| properties.get(name).is_some_and(|limit: &String| !limit.starts_with('-'));
+    match properties.get("cleanup.policy") {
+        Some(policy) if policy.contains("delete") && (is_limited("retention.ms") || is_limited("retention.bytes")) => {
+            Err(Error::fatal(format!(
+                "the position topic {topic} has cleanup.policy={policy}, so the position would expire and a gap go unseen"
+            ))
+            .hint(format!(
+                "Make it compacted: kafka-configs.sh --bootstrap-server HOST:PORT --alter --topic {topic} \
+                 --add-config cleanup.policy=compact"
+            )))
+        }
+        _ => Ok(()),
+    }
 }
 
-impl<'a> PositionReader<'a> {
-    pub fn new(kafka: &'a Kafka) -> Result<Self> {
+pub struct PositionReader {
+    consumer: BaseConsumer<Context>,
+    topic: String,
+}
+
+impl PositionReader {
+    pub fn new(kafka: &KafkaConfig) -> Result<Self> {
         let fixed = [
             // Needed to assign a partition. No group is joined, and no offset committed.
             ("group.id", kafka.position_topic.as_str()),
@@ -35,16 +54,16 @@ impl<'a> PositionReader<'a> {
         let mut settings = client::settings(&kafka.client, &[], &fixed);
         settings.remove("transactional.id").remove("message.max.bytes");
         let consumer = settings.create_with_context(Context::default()).map_err(client::bad_settings)?;
-        Ok(Self { consumer, topic: &kafka.position_topic })
+        Ok(Self { consumer, topic: kafka.position_topic.clone() })
     }
 
-    /// Also the test of the connection. Only the broker's own word counts as "no": a checkpoint that is
-    /// overlooked would turn the check for gaps off.
+    /// Asks whether the topic exists, which also tests the connection. Only the broker's own word counts as "no":
+    /// a position that is overlooked would turn the check for gaps off.
     pub fn topic_exists(&self) -> Result<bool> {
         let deadline = Instant::now() + REQUEST_TIMEOUT;
-        let mut patience = Duration::from_millis(500);
+        let mut timeouts = Backoff::new(Duration::from_millis(500), 2.0, REQUEST_TIMEOUT);
         let metadata = loop {
-            let error = match self.consumer.fetch_metadata(Some(self.topic), patience) {
+            let error = match self.consumer.fetch_metadata(Some(&self.topic), timeouts.next_delay()) {
                 Ok(metadata) => break metadata,
                 Err(error) => error,
             };
@@ -53,7 +72,6 @@ impl<'a> PositionReader<'a> {
             if Instant::now() > deadline {
                 return Err(self.consumer.context().explain("reach a broker", &error));
             }
-            patience *= 2;
         };
         match metadata.topics().first().map_or(Some(Code::Unknown), |topic| topic.error().map(Code::from)) {
             None => Ok(true),
@@ -62,10 +80,11 @@ impl<'a> PositionReader<'a> {
         }
     }
 
-    pub fn last_checkpoint(&self) -> Result<Option<Vec<u8>>> {
+    /// Reads the topic to its end.
+    pub fn last_position(&self) -> Result<Option<Vec<u8>>> {
         let failed = |error: KafkaError| client::failure(&self.doing(), &error, error.rdkafka_error_code());
         let mut partition = TopicPartitionList::new();
-        partition.add_partition_offset(self.topic, PARTITION, Offset::Beginning).map_err(failed)?;
+        partition.add_partition_offset(&self.topic, PARTITION, Offset::Beginning).map_err(failed)?;
         self.consumer.assign(&partition).map_err(failed)?;
         let mut last = None;
         loop {
@@ -73,13 +92,25 @@ impl<'a> PositionReader<'a> {
                 Some(Ok(record)) if record.key() == Some(KEY) => last = record.payload().map(<[u8]>::to_vec),
                 // No group is used, so the right to one is not needed.
                 Some(Ok(_) | Err(KafkaError::MessageConsumption(Code::GroupAuthorizationFailed))) => {}
-                Some(Err(KafkaError::PartitionEOF(_))) => return Ok(last),
+                Some(Err(KafkaError::PartitionEOF(_))) if last.is_some() => return Ok(last),
+                Some(Err(KafkaError::PartitionEOF(_))) => {
+                    let offsets = self.consumer.fetch_watermarks(&self.topic, PARTITION, REQUEST_TIMEOUT);
+                    return if offsets.map_err(failed)?.0 > 0 { Err(self.expired()) } else { Ok(None) };
+                }
                 // One broker being away need not matter.
                 Some(Err(KafkaError::MessageConsumption(Code::BrokerTransportFailure | Code::Resolve))) => {}
                 Some(Err(error)) => return Err(failed(error)),
                 None => return Err(client::failure(&self.doing(), "timed out", None)),
             }
         }
+    }
+
+    fn expired(&self) -> Error {
+        let topic = &self.topic;
+        Error::fatal(format!(
+            "the position in the topic {topic} has expired or was deleted, so a gap could go unseen"
+        ))
+        .hint("Give the topic cleanup.policy=compact, and start over with: wal2cdc-relay reset CONFIG.json")
     }
 
     fn doing(&self) -> String {

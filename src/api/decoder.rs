@@ -1,0 +1,196 @@
+//! One read of a slot by a decoder: the request, and both sides of it.
+//!
+//! The decoder owns the loop over the WAL. So one pass can release what was read before, skip what the caller's
+//! transaction has read already, stop by events or bytes, and tell exactly where it stopped.
+
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+use wal2cdc_core::error::Code;
+use wal2cdc_core::{Error, Result};
+
+use super::workers;
+use crate::pg::decoding::decoder::{Caller, Decoder, Reply};
+use crate::pg::decoding::slot_reader::{AcquiredSlot, Receiver, SlotReader};
+use crate::pg::decoding::slots;
+use crate::pg::error::OrRaise;
+use crate::pg::{backend, settings, worker};
+use crate::plugin::feed_table::{self, StoredFeed};
+
+/// Small transactions are passed on together, up to this size.
+const BATCH_BYTES: usize = 64 << 10;
+
+/// The settings that a decoder takes from its caller.
+const INHERITED: [&str; 4] =
+    ["logical_decoding_work_mem", "output_plugin_libraries", "client_min_messages", "lock_timeout"];
+
+/// One read of a slot. It gives whole transactions, and stops at the first commit at or past either limit.
+#[derive(Serialize, Deserialize)]
+pub struct Request {
+    pub slot: String,
+    /// Reads a temporary copy of the slot, and so no earlier than the slot stands. Its own reader is not disturbed.
+    pub from_copy: bool,
+    /// The slot's feed, as the caller sees it.
+    pub feed: Option<StoredFeed>,
+    /// A JSON object of options, which are laid over the feed's.
+    pub options: String,
+    /// Transactions that commit before this are skipped.
+    pub start: u64,
+    /// The end of a record that is on disk.
+    pub end: u64,
+    /// To consume: the position that the reader has committed, up to which the slot may forget.
+    pub release: Option<u64>,
+    pub max_events: u64,
+    pub max_bytes: u64,
+}
+
+/// How a read ended.
+#[derive(Serialize, Deserialize)]
+pub struct ReadProgress {
+    /// The position to go on from.
+    pub reached: u64,
+    pub events: u64,
+    /// The time that it took to get from the slot's restart point to `start`.
+    pub rereading: Duration,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Job<R> {
+    database: u32,
+    settings: Vec<(String, String)>,
+    request: R,
+}
+
+fn broke_off() -> Error {
+    Error::new(
+        Code::NotInRequiredState,
+        "the background worker that decodes the slot ended before it had finished",
+        "Nothing was consumed. The server's log has the cause.",
+    )
+}
+
+/// Has a decoder do the read. `None` if the server has no worker to spare.
+///
+/// `take` gets events with a line feed between them, in the database's encoding, and none now and then while it waits.
+pub fn try_read(
+    request: &Request,
+    mut take: impl FnMut(&[u8]) -> Result<()>,
+) -> Option<Result<ReadProgress>> {
+    let settings = INHERITED.iter().filter_map(|&name| Some((name.to_owned(), settings::current(name)?)));
+    let job = Job { database: backend::database(), settings: settings.collect(), request };
+    Decoder::run(&serde_json::to_vec(&job).ok()?, |decoder| {
+        loop {
+            match decoder.next() {
+                Reply::Events(batch) => take(batch)?,
+                Reply::Done(progress) => return serde_json::from_slice(progress).map_err(|_| broke_off()),
+                Reply::BrokenOff => return Err(broke_off()),
+            }
+        }
+    })
+}
+
+/// Does the decoder's own side. It does nothing unless this process was started as one.
+pub fn serve(segment: u64) {
+    let Some(caller) = Caller::attach(segment) else { return };
+    let job: Job<Request> = serde_json::from_slice(caller.job).map_err(|_| broke_off()).or_raise();
+    workers::connect(job.database);
+    let progress = backend::in_transaction(|| {
+        caller.use_database_encoding();
+        job.settings.iter().for_each(|(name, value)| settings::fix(name, value));
+        worker::report_activity(&format!("decoding slot {} for process {}", job.request.slot, caller.pid));
+        // Raised in the transaction, which must not commit with the slot acquired.
+        job.request.decode(&caller).or_raise()
+    });
+    caller.finish(&serde_json::to_vec(&progress).unwrap_or_default());
+}
+
+/// Counts the events, and passes them on to the caller.
+struct Forwarder<'a> {
+    caller: &'a Caller,
+    batch: Vec<u8>,
+    events: u64,
+    bytes: u64,
+}
+
+impl Receiver for Forwarder<'_> {
+    fn receive(&mut self, message: &[u8]) {
+        self.events += 1 + memchr::memchr_iter(b'\n', message).count() as u64;
+        self.bytes += message.len() as u64;
+        if self.batch.len() + message.len() >= BATCH_BYTES {
+            self.flush();
+        }
+        if message.len() >= BATCH_BYTES {
+            return self.caller.send_events(message);
+        }
+        self.batch.extend((!self.batch.is_empty()).then_some(b'\n'));
+        self.batch.extend_from_slice(message);
+    }
+}
+
+impl Forwarder<'_> {
+    fn flush(&mut self) {
+        if !self.batch.is_empty() {
+            self.caller.send_events(&self.batch);
+            self.batch.clear();
+        }
+    }
+}
+
+impl Request {
+    fn decode(mut self, caller: &Caller) -> Result<ReadProgress> {
+        feed_table::hand_over(self.feed.take());
+        let name = if self.from_copy { slots::copy_temporarily(&self.slot) } else { self.slot.clone() };
+        let slot = AcquiredSlot::acquire(caller, &name);
+        if self.from_copy {
+            self.start = self.start.max(slot.confirmed_lsn());
+        }
+        if slot.restart_lsn() == 0 || slot.confirmed_lsn() > self.release.unwrap_or(self.start) {
+            return Err(Error::new(
+                Code::NotInRequiredState,
+                format!("replication slot \"{}\" was lost or moved just now", self.slot),
+                "Its consumer needs a backfill; see the view wal2cdc.slots.",
+            ));
+        }
+        slot.wait_for_standbys(self.end);
+        // Confirmed first: the plugin starts from the restart point that this leaves, and the pass moves it up.
+        if let Some(committed) = self.release {
+            slot.confirm(committed);
+        }
+        let options = [(c"batch.bytes", &*BATCH_BYTES.to_string()), (c"config", &self.options)];
+        let mut forwarder = Forwarder { caller, batch: Vec::new(), events: 0, bytes: 0 };
+        let progress = slot.decode(self.start, &options, &mut forwarder, |reader| self.read(reader))?;
+        forwarder.flush();
+        Ok(progress)
+    }
+
+    fn read(&self, reader: &SlotReader<Forwarder>) -> Result<ReadProgress> {
+        if reader.is_streaming() || reader.is_two_phase() {
+            return Err(self.unfinished(if reader.is_streaming() { "streaming" } else { "two.phase" }));
+        }
+        let began = Instant::now();
+        while reader.position() < self.start.min(self.end) {
+            reader.decode_record()?;
+        }
+        let rereading = began.elapsed();
+        let has_room = |sent: &Forwarder| sent.events < self.max_events && sent.bytes < self.max_bytes;
+        while reader.position() < self.end && has_room(&reader.receiver()) {
+            reader.decode_record()?;
+        }
+        Ok(ReadProgress {
+            reached: reader.position().max(self.start),
+            events: reader.receiver().events,
+            rereading,
+        })
+    }
+
+    /// The error for an option that would send unfinished transactions.
+    fn unfinished(&self, option: &str) -> Error {
+        Error::new(
+            Code::NotSupported,
+            format!(
+                "option \"{option}\" cannot be used with pull, which returns only committed transactions"
+            ),
+            format!("Remove it with SELECT wal2cdc.alter_feed('{}', '{{\"{option}\": null}}').", self.slot),
+        )
+    }
+}

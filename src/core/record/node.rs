@@ -1,0 +1,111 @@
+//! A record as a tree of places for values. Schema and template both come from it, so they cannot drift.
+
+use super::{Hole, Side};
+use crate::json;
+use crate::schema::{Kind, Schema};
+
+#[derive(Clone)]
+pub enum Node {
+    /// JSON that is the same in every record.
+    Constant(Schema, String),
+    Hole(Schema, Hole),
+    Object(Object),
+}
+
+#[derive(Clone)]
+pub struct Object {
+    /// All of the schema but its fields.
+    pub head: Schema,
+    /// The image whose columns come before `fields`.
+    pub row: Option<Side>,
+    pub fields: Vec<(String, Node)>,
+    /// Null in every record of this kind, though the schema describes it.
+    pub is_null: bool,
+    /// Whether `unavailable` and `context` follow the fields when there are any.
+    pub has_notes: bool,
+}
+
+pub struct Record {
+    pub topic: String,
+    pub key: Option<Node>,
+    /// `None` for a tombstone.
+    pub value: Option<Node>,
+    pub headers: Vec<(String, Node)>,
+    /// The `partition` and `timestamp` that an outbox row asks Kafka for.
+    pub delivery: Vec<(&'static str, Hole)>,
+    /// Whether the value is still a row's envelope.
+    pub is_envelope: bool,
+}
+
+impl Node {
+    pub fn text(text: &str) -> Self {
+        Self::Constant(Kind::String.required(), json::quoted(text))
+    }
+
+    pub fn null(schema: Schema) -> Self {
+        Self::Constant(schema.optional(true), "null".into())
+    }
+
+    pub fn head_mut(&mut self) -> &mut Schema {
+        match self {
+            Self::Constant(schema, _) | Self::Hole(schema, _) | Self::Object(Object { head: schema, .. }) => {
+                schema
+            }
+        }
+    }
+
+    pub fn into_field(self, name: &str) -> Option<Self> {
+        let Self::Object(mut object) = self else { return None };
+        object.take(name)
+    }
+
+    pub fn optional(mut self, optional: bool) -> Self {
+        self.head_mut().optional = optional;
+        self
+    }
+}
+
+impl Object {
+    pub fn new<Name: Into<String>>(
+        name: &str,
+        version: Option<u32>,
+        fields: impl IntoIterator<Item = (Name, Node)>,
+    ) -> Self {
+        Self {
+            head: Kind::Struct(Vec::new()).required().named(name, version),
+            row: None,
+            fields: fields.into_iter().map(|(name, node)| (name.into(), node)).collect(),
+            is_null: false,
+            has_notes: false,
+        }
+    }
+
+    fn take(&mut self, name: &str) -> Option<Node> {
+        let index = self.fields.iter().position(|(field, _)| field == name)?;
+        Some(self.fields.remove(index).1)
+    }
+
+    pub fn set(&mut self, name: &str, node: Node) {
+        self.take(name);
+        self.fields.push((name.to_owned(), node));
+    }
+}
+
+impl From<Object> for Node {
+    fn from(object: Object) -> Self {
+        Self::Object(object)
+    }
+}
+
+impl Record {
+    /// A null value may still have a schema.
+    pub fn is_tombstone(&self) -> bool {
+        matches!(self.value, None | Some(Node::Object(Object { is_null: true, .. })))
+    }
+
+    /// Sets a header. Kafka lets a header repeat, but a JSON object does not: the last one wins.
+    pub fn set_header(&mut self, name: &str, node: Node) {
+        self.headers.retain(|(header, _)| header != name);
+        self.headers.push((name.to_owned(), node));
+    }
+}

@@ -1,0 +1,227 @@
+//! The decoder: a background worker that reads a slot once for another process, and the queue between the two.
+//!
+//! Decoding rebuilds a backend's relation cache under old catalogs, which breaks the tables that it has open or has
+//! just truncated. A decoder has none. It joins its caller's lock group, so it never waits for the caller, and sends
+//! events, warnings and errors through a queue in shared memory.
+
+use std::ffi::{c_char, c_int};
+use std::marker::PhantomData;
+use std::ptr::null_mut;
+use std::time::Duration;
+
+use pgrx::pg_guard;
+use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
+use pgrx::pg_sys::{self, Datum, StringInfoData, shm_mq_result};
+
+use crate::pg::memory::slice;
+use crate::pg::resource::Owned;
+use crate::pg::worker::{self, Handle};
+use crate::pg::{backend, compat, encoding};
+
+const QUEUE_BYTES: usize = 512 << 10;
+/// How often a caller that gets no message may look up from its waiting.
+const TICK: Duration = Duration::from_millis(100);
+/// Tells a decoder's segment from any other.
+const MAGIC: u64 = u64::from_le_bytes(*b"wal2cdc\x01");
+
+/// The first byte of a message. The server writes the errors and the notices.
+const EVENTS: u8 = b'd';
+const DONE: u8 = b'c';
+const ERROR: u8 = b'E';
+const NOTICE: u8 = b'N';
+
+unsafe extern "C-unwind" {
+    fn pq_redirect_to_shm_mq(segment: *mut pg_sys::dsm_segment, queue: *mut pg_sys::shm_mq_handle);
+    fn pq_parse_errornotice(message: *mut StringInfoData, report: *mut pg_sys::ErrorData);
+}
+
+/// What follows the queue in the shared segment. The job comes last.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Header {
+    magic: u64,
+    caller: *mut pg_sys::PGPROC,
+    caller_pid: c_int,
+    job_bytes: usize,
+}
+
+const JOB_AT: usize = QUEUE_BYTES + size_of::<Header>();
+
+/// What a caller gets when it waits for its decoder.
+pub enum Reply<'a> {
+    /// Empty if none has come for a moment.
+    Events(&'a [u8]),
+    /// The last reply, with the decoder's result.
+    Done(&'a [u8]),
+    /// The decoder has ended without one.
+    BrokenOff,
+}
+
+/// A running decoder. If the caller fails or is terminated, the abort ends it and waits until the slot is free.
+pub struct Decoder<'a> {
+    queue: Owned<*mut pg_sys::shm_mq_handle>,
+    segment: PhantomData<&'a ()>,
+}
+
+fn own_process() -> *mut pg_sys::PGPROC {
+    // SAFETY: it only reads a global.
+    unsafe { pg_sys::MyProc }
+}
+
+impl Decoder<'_> {
+    /// Starts the worker `decoder` with a job, and gives it to `read`. `None` if the server has no worker to spare.
+    pub fn run<T>(job: &[u8], read: impl FnOnce(&mut Decoder) -> T) -> Option<T> {
+        let (mut read, mut result) = (Some(read), None);
+        Self::start(job, &mut |decoder| result = read.take().map(|read| read(decoder)));
+        result
+    }
+
+    fn start(job: &[u8], read: &mut dyn FnMut(&mut Decoder)) {
+        // SAFETY: any backend may lead a lock group.
+        unsafe { pg_sys::BecomeLockGroupLeader() };
+        // SAFETY: it raises an error if there is no room.
+        let segment = Owned::acquire(|| unsafe { pg_sys::dsm_create(JOB_AT + job.len(), 0) });
+        // SAFETY: the segment is mapped.
+        let (start, name) = unsafe {
+            (pg_sys::dsm_segment_address(segment.get()), pg_sys::dsm_segment_handle(segment.get()))
+        };
+        let header =
+            Header { magic: MAGIC, caller: own_process(), caller_pid: backend::pid(), job_bytes: job.len() };
+        // SAFETY: the segment has room for the queue, the header and the job.
+        let queue = unsafe {
+            start.byte_add(QUEUE_BYTES).cast::<Header>().write(header);
+            start.byte_add(JOB_AT).cast::<u8>().copy_from_nonoverlapping(job.as_ptr(), job.len());
+            pg_sys::shm_mq_create(start, QUEUE_BYTES)
+        };
+        // SAFETY: the queue has no receiver yet.
+        unsafe { pg_sys::shm_mq_set_receiver(queue, own_process()) };
+        if let Some(worker) = Handle::start("wal2cdc decoder", "decoder", name.into()).map(Handle::into_raw) {
+            // SAFETY: the callback takes the handle over, which so lives until the segment is detached.
+            unsafe { pg_sys::on_dsm_detach(segment.get(), Some(stop), worker.into()) };
+            // SAFETY: the queue is in that segment.
+            let queue = Owned::acquire(|| unsafe { pg_sys::shm_mq_attach(queue, segment.get(), worker) });
+            let mut decoder = Decoder { queue, segment: PhantomData };
+            read(&mut decoder);
+            // SAFETY: it is not used again.
+            unsafe { pg_sys::shm_mq_detach(decoder.queue.get()) };
+        }
+        // SAFETY: it is not used again.
+        unsafe { pg_sys::dsm_detach(segment.get()) };
+    }
+
+    /// Waits a moment for the next reply. Raises the decoder's errors, and passes its warnings on.
+    pub fn next(&mut self) -> Reply<'_> {
+        pgrx::check_for_interrupts!();
+        let (mut len, mut data) = (0, null_mut());
+        // SAFETY: the queue is attached.
+        let message =
+            match unsafe { pg_sys::shm_mq_receive(self.queue.get(), &raw mut len, &raw mut data, true) } {
+                // SAFETY: a message lasts until the next is received.
+                shm_mq_result::SHM_MQ_SUCCESS => unsafe { slice(data.cast::<u8>(), len) },
+                shm_mq_result::SHM_MQ_WOULD_BLOCK => {
+                    worker::wait(TICK);
+                    &[]
+                }
+                _ => return Reply::BrokenOff,
+            };
+        match message {
+            [EVENTS, events @ ..] => Reply::Events(events),
+            [DONE, result @ ..] => Reply::Done(result),
+            [ERROR | NOTICE, report @ ..] => {
+                repeat_report(report);
+                Reply::Events(&[])
+            }
+            _ => Reply::Events(&[]),
+        }
+    }
+}
+
+/// Lends bytes to a function that only reads them.
+fn borrowed(bytes: &[u8], cursor: u8) -> StringInfoData {
+    let len = c_int::try_from(bytes.len()).expect("a message is smaller than 1 GB");
+    StringInfoData {
+        data: bytes.as_ptr().cast::<c_char>().cast_mut(),
+        len,
+        maxlen: len,
+        cursor: cursor.into(),
+    }
+}
+
+/// Reports here what the decoder has reported. What was fatal to it is an ordinary error.
+fn repeat_report(message: &[u8]) {
+    let (mut message, mut report) = (borrowed(message, 0), pg_sys::ErrorData::default());
+    // SAFETY: the server has written the message. The parser fills the report with copies.
+    unsafe { pg_guard_ffi_boundary(|| pq_parse_errornotice(&raw mut message, &raw mut report)) };
+    report.elevel = report.elevel.min(pg_sys::PGERROR as c_int);
+    // SAFETY: the report is complete.
+    unsafe { pg_sys::ThrowErrorData(&raw mut report) };
+}
+
+/// Ends the worker and waits for that. The server holds interrupts off while it detaches.
+#[pg_guard]
+unsafe extern "C-unwind" fn stop(_segment: *mut pg_sys::dsm_segment, worker: Datum) {
+    // SAFETY: `Decoder::run` has given this callback the handle.
+    unsafe {
+        pg_sys::TerminateBackgroundWorker(worker.cast_mut_ptr());
+        pg_sys::WaitForBackgroundWorkerShutdown(worker.cast_mut_ptr());
+        pg_sys::pfree(worker.cast_mut_ptr());
+    }
+}
+
+/// The process that a decoder works for. Only a new worker can have one.
+pub struct Caller {
+    pub pid: i32,
+    pub job: &'static [u8],
+    _only_from_attach: (),
+}
+
+impl Caller {
+    /// Joins the caller that has made this segment, and sends it all errors and warnings from here on. `None` if the
+    /// caller is gone, or if this process was not started as a decoder.
+    pub fn attach(segment: u64) -> Option<Self> {
+        if !worker::is_ours() || backend::database() != 0 {
+            return None;
+        }
+        compat::die_on_sigterm();
+        // SAFETY: it gives null for a segment that is gone. Without a resource owner it stays mapped until the end.
+        let segment =
+            Some(unsafe { pg_sys::dsm_attach(segment as pg_sys::dsm_handle) }).filter(|it| !it.is_null())?;
+        // SAFETY: the segment is mapped.
+        let (start, len) =
+            unsafe { (pg_sys::dsm_segment_address(segment), pg_sys::dsm_segment_map_length(segment)) };
+        // SAFETY: it has room for a header, for which any bytes will do.
+        let header = (len >= JOB_AT).then(|| unsafe { *start.byte_add(QUEUE_BYTES).cast::<Header>() });
+        let header = header.filter(|header| header.magic == MAGIC)?;
+        // SAFETY: `Decoder::run` has made the queue, which has no sender yet.
+        unsafe { pg_sys::shm_mq_set_sender(start.cast(), own_process()) };
+        // SAFETY: the queue is in that segment.
+        let queue = unsafe { pg_sys::shm_mq_attach(start.cast(), segment, null_mut()) };
+        // SAFETY: the queue is attached.
+        unsafe { pg_guard_ffi_boundary(|| pq_redirect_to_shm_mq(segment, queue)) };
+        // SAFETY: the group is joined only if the caller's place in shared memory is still the caller's.
+        let has_joined = unsafe { pg_sys::BecomeLockGroupMember(header.caller, header.caller_pid) };
+        // SAFETY: the job follows the header, and nobody changes it.
+        let job = unsafe { slice(start.byte_add(JOB_AT).cast(), header.job_bytes) };
+        has_joined.then_some(Self { pid: header.caller_pid, job, _only_from_attach: () })
+    }
+
+    /// Leaves the text of errors and warnings in the database's encoding, as the caller expects it.
+    pub fn use_database_encoding(&self) {
+        // SAFETY: the database's own encoding needs no conversion.
+        unsafe { pg_sys::SetClientEncoding(encoding::database_encoding()) };
+    }
+
+    pub fn send_events(&self, events: &[u8]) {
+        self.send(EVENTS, events);
+    }
+
+    /// Sends the last reply.
+    pub fn finish(self, result: &[u8]) {
+        self.send(DONE, result);
+    }
+
+    fn send(&self, kind: u8, body: &[u8]) {
+        // SAFETY: it takes the message's kind from the cursor, and only reads the bytes.
+        unsafe { pg_sys::pq_endmessage_reuse(&mut borrowed(body, kind)) }
+    }
+}

@@ -1,0 +1,84 @@
+//! Moves records from a source to a destination, and keeps the position.
+//!
+//! A pipeline runs one `session` after another. Each takes the lead, checks `continuity` and `history` against the
+//! stored `position`, sends the first `load` if one is due, and then streams through `delivery`, with any `backfill`.
+
+pub mod backfill;
+pub mod continuity;
+mod delivery;
+mod history;
+#[cfg(test)]
+mod in_memory;
+pub mod load;
+pub mod position;
+pub mod preflight;
+pub mod rehearsal;
+mod session;
+#[cfg(test)]
+mod tests;
+mod tracker;
+
+use std::cell::Cell;
+
+use tracing::info;
+
+use self::backfill::Backfills;
+use self::session::Session;
+use crate::config::Config;
+use crate::error::Result;
+use crate::metrics::{Activity, Metrics};
+use crate::sink::{Destination, retry};
+use crate::source::Source;
+use crate::stop::StopHandle;
+
+/// One slot's way to one destination.
+pub struct Pipeline {
+    config: Config,
+    destination: Destination,
+    stop: StopHandle,
+}
+
+impl Pipeline {
+    /// Makes a pipeline. Nothing connects before [`run`](Self::run).
+    pub fn new(config: Config, destination: Destination) -> Self {
+        Self { config, destination, stop: StopHandle::default() }
+    }
+
+    /// Gives a handle with which any thread can end [`run`](Self::run).
+    pub fn stop_handle(&self) -> StopHandle {
+        self.stop.clone()
+    }
+
+    /// Makes the slot and sends the snapshot if they are due, and then streams, on the calling thread.
+    ///
+    /// It waits out transient errors. It returns after a stop, after the snapshot under
+    /// `snapshot.mode=initial_only`, or with an error that needs a person.
+    pub fn run(self) -> Result<()> {
+        let (source, stop, metrics) = (self.config.source.clone(), self.stop_handle(), Metrics::default());
+        let _watch = metrics.watch(&self.config.metrics, &source.database)?;
+        let backfills = Backfills::listen(&self.config, &metrics);
+        self.run_from(|| source.connect(&stop), &metrics, &backfills)
+    }
+
+    fn run_from(
+        self,
+        connect: impl Fn() -> Result<Box<dyn Source>>,
+        metrics: &Metrics,
+        backfills: &Backfills,
+    ) -> Result<()> {
+        let Self { config, mut destination, stop } = self;
+        let ignored = &config.source.plugin.ignored;
+        if !ignored.is_empty() {
+            info!(settings = ignored.join(", "), "these settings have no effect on the relay");
+        }
+        destination.attach(metrics, &stop);
+        destination.use_dead_letters(&config.dead_letters);
+        let session = Session { config: &config, metrics, stop: &stop, backfills, unsaved: Cell::default() };
+        let outcome = retry(&stop, metrics, || {
+            let connect = || connect().inspect_err(|_| metrics.enter(Activity::Connecting));
+            while session.run(connect()?, &mut destination)?.is_continue() {}
+            Ok(())
+        });
+        outcome.map_err(|error| config.name_file(error))
+    }
+}

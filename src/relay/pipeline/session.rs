@@ -1,0 +1,166 @@
+//! Runs one connection's worth of a pipeline, from the stored position to a stop or an error.
+
+use std::cell::Cell;
+use std::ops::ControlFlow;
+use std::time::SystemTime;
+
+use tracing::{info, warn};
+
+use super::backfill::Backfills;
+use super::continuity::{check_idle, check_primary, check_resumable, check_slot_kind};
+use super::delivery::Delivery;
+use super::position::{self, Position};
+use super::{history, load, preflight};
+use crate::config::{Config, SnapshotMode};
+use crate::error::Result;
+use crate::metrics::{Activity, Metrics};
+use crate::sink::Destination;
+use crate::source::snapshot::Snapshot;
+use crate::source::{Slot, Source};
+use crate::stop::StopHandle;
+
+/// What all sessions of a pipeline share.
+pub struct Session<'a> {
+    pub config: &'a Config,
+    pub metrics: &'a Metrics,
+    pub stop: &'a StopHandle,
+    pub backfills: &'a Backfills,
+    /// After a lost connection: the position that was stored last, and the one that the sink has reached since.
+    pub unsaved: Cell<Option<(Position, Position)>>,
+}
+
+impl Session<'_> {
+    /// Runs one session. It asks for another after the snapshot under `initial_only`: that one drops the slot.
+    pub fn run(&self, mut source: Box<dyn Source>, destination: &mut Destination) -> Result<ControlFlow<()>> {
+        let Self { config, metrics, stop, .. } = *self;
+        // Before the sink is opened, which would fence a relay that is doing well.
+        let slot = self.take_lead(&mut *source)?;
+        let source_id = config.source.id(source.server());
+        let stored = metrics.during(Activity::WaitingForSink, || destination.open(&source_id))?;
+        let is_takeover = stored.is_none() && slot.is_some() && source.is_taken_over();
+        let stored = self.latest(stored)?;
+
+        if load::was_the_only_task(config.snapshot_mode, stored.as_ref()) {
+            self.store(destination, stored.as_ref())?;
+            if slot.is_some() && stored.is_some_and(|stored| stored.slot_is_disposable) {
+                source.drop_slot()?;
+            }
+            info!("the snapshot has been sent, and snapshot.mode is initial_only");
+            return Ok(ControlFlow::Break(()));
+        }
+        let confirmed = slot.as_ref().map(|slot| slot.confirmed);
+        let mut snapshot_pending = load::is_due(config.snapshot_mode, stored.as_ref());
+        if is_takeover && config.snapshot_mode == SnapshotMode::Initial {
+            info!("going on from the slot that exists, with no snapshot; the backfill command sends one");
+            snapshot_pending = false;
+        }
+        if snapshot_pending {
+            source.check_snapshot()?;
+        }
+        if stored.is_none() && slot.is_none() {
+            metrics.during(Activity::WaitingForSink, || preflight::run(config, &*source, destination))?;
+            // After a kill, the slot that is about to be made must not pass for another program's.
+            self.store(destination, None)?;
+        }
+        let (mut start, snapshot) = self.prepare(&mut *source, slot, stored, snapshot_pending)?;
+        let (confirmed, reader) = (confirmed.unwrap_or(start.lsn), source.table_reader());
+
+        // The stream runs during the snapshot too, held back: an active slot cannot be taken or dropped.
+        let (mut stream, held) =
+            history::resume(source, confirmed, &start, config.source.plugin.checksum(), stop)?;
+        start.source = stream.state(start.lsn);
+        self.store(destination, Some(&start))?;
+        stream.confirm(start.lsn);
+        metrics.note_confirmed(start.lsn);
+        info!(slot = config.source.slot, lsn = %start.lsn, "connected");
+
+        let mut delivery = Delivery::new(stream, held, destination, start, self);
+        if let Some(snapshot) = snapshot {
+            metrics.enter(Activity::Loading);
+            self.backfills.before_load(&mut delivery, reader.clone(), config, stop);
+            load::send(snapshot, &mut delivery, metrics, stop)?;
+        }
+        if config.snapshot_mode == SnapshotMode::InitialOnly && !stop.is_requested() {
+            return Ok(ControlFlow::Continue(()));
+        }
+        metrics.enter(Activity::Streaming);
+        self.backfills.stream(&mut delivery, reader, config, stop).map(ControlFlow::Break)
+    }
+
+    /// Takes the lead, and then looks the slot up: until then another relay could still move it.
+    fn take_lead(&self, source: &mut dyn Source) -> Result<Option<Slot>> {
+        let Self { config, metrics, .. } = *self;
+        let lead = source.take_lead();
+        let slot = source.slot()?;
+        check_primary(&config.source, source.server(), slot.as_ref())?;
+        if let Some(slot) = &slot {
+            check_slot_kind(&config.source, source.plugin(), slot)?;
+            metrics.note_confirmed(slot.confirmed);
+            metrics.note_written(source.server().end_of_wal, SystemTime::now());
+        }
+        let lead = lead.and_then(|()| check_idle(&config.source, slot.as_ref()));
+        metrics.enter(if lead.is_ok() { Activity::Connecting } else { Activity::StandingBy });
+        lead.map(|()| slot)
+    }
+
+    fn store(&self, destination: &mut Destination, position: Option<&Position>) -> Result<()> {
+        self.metrics.during(Activity::WaitingForSink, || destination.commit(&position::encode(position)))
+    }
+
+    /// Gives the stored position, or the unsaved one that follows it if no other relay has led meanwhile.
+    fn latest(&self, stored: Option<Vec<u8>>) -> Result<Option<Position>> {
+        let stored = position::decode_stored(stored)?;
+        let unsaved = self.unsaved.take().filter(|(saved, _)| Some(saved) == stored.as_ref());
+        self.unsaved.set(unsaved.clone());
+        Ok(unsaved.map(|(_, reached)| reached).or(stored))
+    }
+
+    /// Makes or checks the slot, and gives the position to start from, with the snapshot if one is due.
+    fn prepare(
+        &self,
+        source: &mut dyn Source,
+        slot: Option<Slot>,
+        stored: Option<Position>,
+        snapshot_pending: bool,
+    ) -> Result<(Position, Option<Box<dyn Snapshot>>)> {
+        let Self { config, metrics, .. } = *self;
+        stored
+            .iter()
+            .try_for_each(|stored| check_resumable(&config.source, source, slot.as_ref(), stored))?;
+        source.prepare()?;
+        let (mut earlier, mut snapshot) = match (stored, slot) {
+            (Some(stored), _) => (stored, None),
+            (None, Some(slot)) => (Position { lsn: slot.confirmed, ..Position::default() }, None),
+            (None, None) => {
+                info!(
+                    slot = config.source.slot,
+                    "creating the slot, once the running transactions have ended"
+                );
+                let (lsn, snapshot) = metrics
+                    .during(Activity::WaitingForTransactions, || source.create_slot(snapshot_pending))?;
+                (Position { lsn, slot_is_disposable: true, ..Position::default() }, snapshot)
+            }
+        };
+        if load::give_up_if_unwanted(config.snapshot_mode, &mut earlier) {
+            warn!(
+                hint = format!("To see the tables that lack rows, run: wal2cdc-relay status {}", config.file),
+                "the first load is unfinished, and is given up since snapshot.mode is no_data"
+            );
+        }
+        if snapshot_pending && snapshot.is_none() {
+            info!("taking a new snapshot, once the running transactions have ended");
+            snapshot = Some(metrics.during(Activity::WaitingForTransactions, || source.snapshot())?);
+        }
+        let server = source.server();
+        let start = Position {
+            system_id: server.system_id.clone(),
+            timeline: (!server.is_standby).then_some(server.timeline),
+            slot: config.source.slot.clone(),
+            snapshot_pending,
+            slot_is_disposable: earlier.slot_is_disposable
+                && config.snapshot_mode == SnapshotMode::InitialOnly,
+            ..earlier
+        };
+        Ok((start, snapshot))
+    }
+}

@@ -1,0 +1,96 @@
+//! A record: an event with the topic, key and headers that Kafka Connect would give it.
+
+mod envelope;
+mod parse;
+
+use std::borrow::Cow;
+use std::cell::OnceCell;
+use std::time::SystemTime;
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use self::envelope::{Contents, RecordSource};
+pub use self::envelope::{Operation, TableName};
+pub(crate) use self::parse::LINE_START;
+use crate::lsn::Lsn;
+
+/// One record, borrowed from the source's buffer.
+///
+/// A table's record knows its [`table`](Self::table) and [`operation`](Self::operation), also if it is a tombstone or
+/// a transform has reworked it. The value is read at the first call that needs it, and only once, so a sink that passes
+/// it on whole pays nothing for it.
+pub struct Record<'a> {
+    pub topic: Cow<'a, str>,
+    /// JSON, or `None` for a record without a key.
+    pub key: Option<&'a str>,
+    /// JSON, or `None` for a tombstone. Under `schemas.enable` it holds both the schema and the payload.
+    pub value: Option<&'a str>,
+    /// Each header's name and JSON value.
+    pub headers: Vec<(String, &'a RawValue)>,
+    /// The partition that an outbox row has chosen.
+    pub partition: Option<i32>,
+    /// The timestamp that an outbox row has chosen.
+    pub timestamp_ms: Option<i64>,
+    pub position: RecordPosition,
+    source: Option<RecordSource<'a>>,
+    line: &'a str,
+    headers_end: usize,
+    contents: OnceCell<Contents<'a>>,
+}
+
+/// A record's place in the stream, which is the same when it is sent again. It means nothing on a snapshot's rows.
+#[derive(Clone, Copy, Debug, Deserialize)]
+pub struct RecordPosition {
+    pub commit_lsn: Lsn,
+    /// Counts the transaction's records from 1.
+    pub index: u64,
+    /// Whether this is the transaction's last record.
+    pub last: bool,
+    /// The transaction's id, on its first record.
+    pub xid: Option<u32>,
+    /// The commit's time in microseconds since 1970, on the transaction's first record.
+    pub ts_us: Option<i64>,
+}
+
+impl<'a> Record<'a> {
+    /// The table that the event is about.
+    pub fn table(&self) -> Option<&TableName<'a>> {
+        self.source.as_ref().map_or_else(|| &self.contents().table, |source| &source.table).as_ref()
+    }
+
+    /// What happened. `None` for a tombstone, a transaction's BEGIN and END, and a heartbeat.
+    pub fn operation(&self) -> Option<&Operation> {
+        self.source.as_ref().map_or_else(|| &self.contents().operation, |source| &source.operation).as_ref()
+    }
+
+    /// When the transaction committed.
+    pub fn commit_time(&self) -> Option<SystemTime> {
+        self.source.as_ref().map_or_else(|| self.contents().commit_time, |source| source.commit_time)
+    }
+
+    /// The value's Kafka Connect schema as JSON, which is there under `schemas.enable`.
+    pub fn schema(&self) -> Option<&'a str> {
+        self.contents().schema
+    }
+
+    /// The value without its schema, as JSON.
+    pub fn payload(&self) -> Option<&'a str> {
+        self.contents().payload
+    }
+
+    /// Appends the record as a `format=record` line, with its newline.
+    pub fn write_line(&self, keep_position: bool, out: &mut Vec<u8>) {
+        let end = if keep_position { self.line.len() - 1 } else { self.headers_end };
+        out.extend_from_slice(&self.line.as_bytes()[..end]);
+        out.extend_from_slice(b"}\n");
+    }
+
+    fn contents(&self) -> &Contents<'a> {
+        self.contents.get_or_init(|| match (self.value, &self.source) {
+            (None, _) => Contents::default(),
+            (Some(value), Some(source)) => Contents::split(value, source.has_schema),
+            (Some(value), None) => Contents::read(value),
+        })
+    }
+}

@@ -1,0 +1,113 @@
+//! Lists the built-in sinks, and reads the settings of the one that `sink.type` chooses.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::lines::LineFormat;
+use super::{Destination, file, kafka, stdout};
+use crate::convert::Converters;
+use crate::error::{Error, Result};
+use crate::settings::Document;
+
+/// Where the settings imply several sinks, the first of these is chosen.
+static SINK_TYPES: &[SinkType] = &[kafka::TYPE, file::TYPE, stdout::TYPE];
+
+pub const POSITION_PATH: &str = "sink.position.path";
+
+/// What the configuration must know about a sink.
+pub struct SinkType {
+    /// Its word for `sink.type`.
+    pub name: &'static str,
+    /// The setting that chooses it when `sink.type` is not given.
+    pub implied_by: Option<&'static str>,
+    /// Its other settings, as candidates for "did you mean".
+    pub other_names: &'static [&'static str],
+    /// The starts of its settings' names. They are ignored under another sink, so that changing `sink.type` is
+    /// enough to try things out.
+    pub prefixes: &'static [&'static str],
+    pub has_exactly_once: bool,
+    /// Whether it writes lines and keeps its position in a file, and so has use for those settings of [`Common`].
+    pub writes_lines: bool,
+    /// Takes its settings from the document. It must not touch the destination.
+    pub configure: fn(&mut Document, Common) -> Result<Box<dyn SinkConfig>>,
+}
+
+/// The settings that are not one sink's own.
+pub struct Common<'a> {
+    pub slot: &'a str,
+    pub converters: Converters,
+    pub exactly_once: bool,
+    /// `sink.position.path`.
+    pub position_path: Option<PathBuf>,
+    /// `record.position`: whether a record that is written as a line keeps its `position`.
+    pub keep_position: bool,
+}
+
+impl Common<'_> {
+    pub fn line_format(&self) -> LineFormat {
+        LineFormat { converters: self.converters, keep_position: self.keep_position }
+    }
+}
+
+/// One sink's settings.
+pub trait SinkConfig: Send {
+    /// Makes the sink and its position store, without connecting.
+    fn build(&self) -> Result<Destination>;
+
+    /// Whether the settings give the sink a place of its own for dead letters.
+    fn has_dead_letter_place(&self) -> bool {
+        false
+    }
+
+    /// Lists the files that the sink and its position store write, each with the setting that names it.
+    fn files(&self) -> Vec<(&'static str, &Path)> {
+        vec![]
+    }
+
+    /// Gives the time after which the destination aborts a transaction, if the sink writes in transactions.
+    fn transaction_timeout(&self) -> Option<Duration> {
+        None
+    }
+}
+
+/// Takes the chosen sink's settings from the document, and notes that those of the others have no effect.
+pub fn take_config(
+    document: &mut Document,
+    slot: &str,
+    converters: Converters,
+) -> Result<Box<dyn SinkConfig>> {
+    let chosen = choose(document)?;
+    let connect_says =
+        document.keyword("exactly.once.support", &[("requested", false), ("required", true)])?;
+    let exactly_once = document.boolean("exactly.once")?.or(connect_says).unwrap_or(false);
+    if exactly_once && !chosen.has_exactly_once {
+        let able: Vec<_> =
+            SINK_TYPES.iter().filter(|sink| sink.has_exactly_once).map(|sink| sink.name).collect();
+        return Err(Error::fatal(format!("\"exactly.once\" needs sink.type={}", able.join(" or "))));
+    }
+    if !chosen.writes_lines {
+        [POSITION_PATH, "record.position"].iter().for_each(|name| document.ignore_prefixed(name));
+    }
+    let position_path = document.text(POSITION_PATH)?.map(PathBuf::from);
+    let keep_position = document.boolean("record.position")?.unwrap_or(false);
+    let config = (chosen.configure)(
+        document,
+        Common { slot, converters, exactly_once, position_path, keep_position },
+    )?;
+    for sink in SINK_TYPES {
+        document.known_names.extend(sink.implied_by.iter().chain(sink.other_names));
+        sink.prefixes.iter().for_each(|prefix| document.ignore_prefixed(prefix));
+    }
+    Ok(config)
+}
+
+fn choose(document: &mut Document) -> Result<&'static SinkType> {
+    let names: Vec<_> = SINK_TYPES.iter().map(|sink| (sink.name, sink)).collect();
+    let given = document.keyword("sink.type", &names)?;
+    let is_implied = |sink: &&SinkType| sink.implied_by.is_some_and(|name| document.peek(name).is_some());
+    given.or_else(|| SINK_TYPES.iter().find(is_implied)).ok_or_else(|| {
+        let way = |sink: &SinkType| sink.implied_by.map_or(format!("sink.type={}", sink.name), str::to_owned);
+        let ways: Vec<_> = SINK_TYPES.iter().map(way).collect();
+        Error::fatal("\"sink.type\" is missing").hint(format!("Give {}.", ways.join(", or ")))
+    })
+}

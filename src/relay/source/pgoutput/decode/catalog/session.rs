@@ -1,0 +1,143 @@
+//! The stream's own connection to the catalog.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use wal2cdc_core::host::Encoding;
+
+use super::{Catalog, Snapshot, oid_array};
+use crate::error::Result;
+use crate::postgres::{Connection, Database, Mode};
+use crate::stop::StopHandle;
+
+/// How long to wait for a commit to show. It shows only once a synchronous standby has it, which may be this relay.
+const PATIENCE: Duration = Duration::from_secs(10);
+const PAUSE: Duration = Duration::from_millis(2);
+const TRANSACTION: &str = "ISOLATION LEVEL REPEATABLE READ READ ONLY";
+
+pub struct CatalogSession {
+    database: Database,
+    encoding: Encoding,
+    stop: StopHandle,
+    connection: Option<Connection>,
+    /// Whether the last wait for a commit was in vain, so that the next is short.
+    has_given_up: bool,
+}
+
+impl CatalogSession {
+    pub fn new(database: &Database, encoding: Encoding, stop: &StopHandle) -> Self {
+        Self {
+            database: database.clone(),
+            encoding,
+            stop: stop.clone(),
+            connection: None,
+            has_given_up: false,
+        }
+    }
+
+    /// Runs `read` under one snapshot. The server sends a transaction a moment before others can see it, so the
+    /// snapshot waits for `xid`.
+    pub fn read<T>(
+        &mut self,
+        xid: Option<u32>,
+        read: impl FnOnce(&mut Catalog, Snapshot) -> Result<T>,
+    ) -> Result<T> {
+        let deadline = Instant::now() + if self.has_given_up { 10 * PAUSE } else { PATIENCE };
+        loop {
+            let mut connection = self.begin()?;
+            let mut catalog = Catalog::new(&mut connection, self.encoding)?;
+            let snapshot = catalog.snapshot()?;
+            // A standby decodes only what it has replayed.
+            let is_seen = xid.is_none_or(|xid| snapshot.running.is_none() || snapshot.sees(xid));
+            if is_seen || Instant::now() > deadline {
+                self.has_given_up = xid.map_or(self.has_given_up, |_| !is_seen);
+                let found = read(&mut catalog, snapshot)?;
+                return self.end(connection).map(|()| found);
+            }
+            self.end(connection)?;
+            self.stop.sleep(PAUSE);
+            if self.stop.is_requested() {
+                return Err(crate::Error::transient("stopped while waiting for a commit to show"));
+            }
+        }
+    }
+
+    /// Converts bytes in the database's encoding to UTF-8. `None` if they are no such text.
+    pub fn convert(&mut self, text: &[u8]) -> Result<Option<String>> {
+        let digits: String = text.iter().map(|byte| format!("{byte:02x}")).collect();
+        let sql = format!("SELECT convert_from(decode('{digits}', 'hex'), getdatabaseencoding())");
+        match self.read(None, |catalog, _| catalog.0.query_one(&sql)?.get(0)) {
+            Err(error) if error.has_sqlstate("22021") || error.has_sqlstate("22P05") => Ok(None),
+            converted => converted,
+        }
+    }
+
+    /// Begins a transaction, on a new connection if the server has closed the idle one.
+    fn begin(&mut self) -> Result<Connection> {
+        if let Some(mut connection) = self.connection.take()
+            && connection.begin(TRANSACTION).is_ok()
+        {
+            return Ok(connection);
+        }
+        let mut connection = Connection::open(&self.database, Mode::Sql)?;
+        connection.interrupt_on(&self.stop);
+        connection.begin(TRANSACTION).map(|()| connection)
+    }
+
+    fn end(&mut self, mut connection: Connection) -> Result<()> {
+        connection.execute("COMMIT")?;
+        self.connection = Some(connection);
+        Ok(())
+    }
+}
+
+/// The parts of a plan that can change without a word from pgoutput: composites, enums and ancestors' names.
+pub struct Watch {
+    query: String,
+    state: String,
+    /// The newest snapshot under which the state was the same.
+    snapshot: RefCell<Rc<Snapshot>>,
+}
+
+impl Watch {
+    /// Starts to watch. `None` if there is nothing to watch.
+    pub fn new(
+        catalog: &mut Catalog,
+        snapshot: &Rc<Snapshot>,
+        composites: &[u32],
+        enums: &[u32],
+        ancestors: &[u32],
+    ) -> Result<Option<Self>> {
+        let sources = [
+            (composites, "xmin", "pg_attribute WHERE attnum > 0 AND attrelid"),
+            (enums, "xmin", "pg_enum WHERE enumtypid"),
+            (ancestors, "oid::regclass", "pg_class WHERE oid"),
+        ];
+        let select = |(oids, column, rows): (&[u32], &str, &str)| {
+            (!oids.is_empty())
+                .then(|| format!("SELECT {column}::text FROM {rows} = ANY({})", oid_array(oids)))
+        };
+        let selects: Vec<_> = sources.into_iter().filter_map(select).collect();
+        if selects.is_empty() {
+            return Ok(None);
+        }
+        let query = format!(
+            "SELECT coalesce(string_agg(DISTINCT part, ',' ORDER BY part), '') FROM ({}) parts (part)",
+            selects.join(" UNION ALL ")
+        );
+        let state = catalog.0.query_one(&query)?.get(0)?;
+        Ok(Some(Self { query, state, snapshot: RefCell::new(Rc::clone(snapshot)) }))
+    }
+
+    /// Whether the plan is not older than a transaction. One look serves all that had committed by then.
+    pub fn holds(&self, xid: u32, session: &mut CatalogSession) -> Result<bool> {
+        if self.snapshot.borrow().sees(xid) {
+            return Ok(true);
+        }
+        session.read(Some(xid), |catalog, snapshot| {
+            self.snapshot.replace(Rc::new(snapshot));
+            Ok(catalog.0.query_one(&self.query)?.get::<String>(0)? == self.state)
+        })
+    }
+}

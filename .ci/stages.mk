@@ -1,24 +1,37 @@
 # The stages of .ci/run. Cargo compiles one thing at a time, so the builds form a chain, and the tests run beside it.
-# MAIN is Debian's major, which has PostGIS and gets the slow tests; the OTHERS come from conda-forge with pgvector.
+# MAIN is Debian's major, which has its extensions and gets the slow tests; the OTHERS come from conda-forge with pgvector.
 OTHERS := $(filter-out $(MAIN),$(MAJORS))
 SHELL := bash
+# Release 0.1.0.
+LAST_RELEASE := bd86be6
+# The upgrade stage runs these, against that release.
+WITHOUT_UPGRADE := PYTEST_ARGS="--ignore-glob='*_upgrade.py'"
+# The relay's tests that every major gets. They need no broker.
+RELAY_TESTS := $(addprefix tests/interop/relay/test_,faults.py continuity.py)
+WITHOUT_BROKER := PYTEST_ARGS="-k 'pgoutput-file or failover or standby'"
+# The chain has built these. Cargo would wait for the chain, and then compile for this major again.
+BUILT := $(addprefix --assume-old=,build relay relay-unit unit)
 
 # A fresh make, so that it inherits neither this one's flags nor its variables.
 stage = @TIMEFORMAT="== $@ took %0R s, with %0U + %0S s of CPU"; time MAKEFLAGS= MAKELEVEL= $(1)
 
-ci: test-$(MAIN) interop $(OTHERS:%=test-%) lint
+ci: test-$(MAIN) interop $(foreach major,$(OTHERS),test-$(major) relay-on-$(major)) upgrade lint
 
 download:
 	$(call stage,pgrx-config/setup.sh interop)
 
 build-%:
-	$(call stage,make build PG=$*)
+	$(call stage,make setup build PG=$*)
 
 relay: build-$(MAIN)
 	$(call stage,make relay-unit)
 
+# In the chain, because it copies the compiled dependencies, which no build may be writing.
+earlier: relay
+	$(call stage,make earlier $(BUILT) FROM=$(LAST_RELEASE))
+
 link = $(eval build-$(1): $(chain_end))$(eval chain_end := build-$(1))
-chain_end := relay
+chain_end := earlier
 $(foreach major,$(OTHERS),$(call link,$(major)))
 
 unit: $(chain_end)
@@ -28,10 +41,16 @@ lint: unit
 	$(call stage,make lint)
 
 test-$(MAIN): build-$(MAIN)
-	$(call stage,REQUIRE_EXTENSIONS=postgis make test --assume-old=unit)
+	$(call stage,REQUIRE_EXTENSIONS='postgis pg_repack pg_partman' make test $(BUILT))
 
 test-%: build-%
-	$(call stage,REQUIRE_EXTENSIONS=vector make test --assume-old=unit PG=$* PYTEST_ARGS="-m 'not slow'")
+	$(call stage,REQUIRE_EXTENSIONS=vector make test $(BUILT) PG=$* PYTEST_ARGS="-m 'not slow'")
+
+relay-on-%: build-% download
+	$(call stage,make check PG=$* TESTS='$(RELAY_TESTS)' $(WITHOUT_BROKER))
+
+upgrade: earlier
+	$(call stage,make test-upgrade $(BUILT) FROM=$(LAST_RELEASE))
 
 interop: download relay
-	$(call stage,make interop --assume-old=relay-unit)
+	$(call stage,make interop $(BUILT) $(WITHOUT_UPGRADE))

@@ -23,6 +23,9 @@ DROP TYPE wal2cdc._entry;
 ALTER ROUTINE wal2cdc.backfill RENAME TO _former_backfill;
 ALTER ROUTINE wal2cdc.enable_log RENAME TO _former_enable_log;
 
+CREATE FUNCTION wal2cdc._give_way() RETURNS void
+LANGUAGE c AS 'MODULE_PATHNAME', 'give_way_wrapper';
+
 CREATE FUNCTION wal2cdc._new_slot(slot text, two_phase boolean, failover boolean) RETURNS void
 LANGUAGE c AS 'MODULE_PATHNAME', 'new_slot_wrapper';
 
@@ -164,6 +167,7 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     definition jsonb := wal2cdc._define_feed('{}', coalesce(options, '{}'));
 BEGIN
+    PERFORM wal2cdc._give_way();
     PERFORM wal2cdc._require_new_feed(name);
     IF EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = name) THEN
         RAISE 'replication slot "%" already exists', name USING
@@ -180,6 +184,7 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     definition jsonb := wal2cdc._define_feed('{}', coalesce(options, '{}'));
 BEGIN
+    PERFORM wal2cdc._give_way();
     PERFORM wal2cdc._require_new_feed(name);
     IF NOT EXISTS (SELECT FROM wal2cdc._own_slots WHERE slot_name = name) THEN
         RAISE 'this database has no wal2cdc slot "%" to adopt', name USING
@@ -199,6 +204,7 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     definition jsonb;
 BEGIN
+    PERFORM wal2cdc._give_way();
     PERFORM FROM wal2cdc._feeds f WHERE f.name = alter_feed.name FOR NO KEY UPDATE;
     definition := wal2cdc._define_feed((wal2cdc._feed(name)).options, coalesce(options, '{}'));
     PERFORM wal2cdc._require_fitting_slot(name, definition);
@@ -216,6 +222,7 @@ STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'lock_feed_wrapper';
 CREATE OR REPLACE FUNCTION wal2cdc.drop_feed(name text) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
+    PERFORM wal2cdc._give_way();
     PERFORM wal2cdc._feed(name) WHERE NOT EXISTS (SELECT FROM wal2cdc._feeds f WHERE f.name = drop_feed.name);
     PERFORM wal2cdc._lock_feed(name);
     PERFORM wal2cdc._drop_slot(name);
@@ -529,6 +536,8 @@ BEGIN
                    format('SELECT count(*) FROM wal2cdc.peek(%L, 100000);', tried.name)
             WHERE wal2cdc._try_read(tried.name, tried.is_pulled, tried.milliseconds) = 'false';
         EXCEPTION
+            WHEN deadlock_detected THEN
+                RAISE;
             WHEN configuration_limit_exceeded OR lock_not_available THEN
                 RETURN NEXT ('info'::text, tried.name,
                              format('The next read of feed %s could not be tried: %s', tried.name, SQLERRM),
@@ -723,6 +732,7 @@ END $$;
 
 CREATE OR REPLACE FUNCTION wal2cdc.check(feed text DEFAULT NULL, options jsonb DEFAULT NULL) RETURNS SETOF wal2cdc.finding
 LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+    SELECT wal2cdc._give_way();
     WITH found AS (
         SELECT DISTINCT *, severity = 'info' AND problem LIKE '%(TOAST).' AS is_table_note
         FROM wal2cdc._findings(feed, options)
@@ -1746,7 +1756,8 @@ REVOKE ALL ON ROUTINE
     wal2cdc._after_feed_changes, wal2cdc._backfill_findings, wal2cdc._before_rename, wal2cdc._blanket_publications,
     wal2cdc._comment, wal2cdc._drop_rename_trigger, wal2cdc._end_log, wal2cdc._ended_log, wal2cdc._ends_exclusion,
     wal2cdc._exclude_by_number, wal2cdc._failed_read, wal2cdc._first_unlogged_commit, wal2cdc._is_log_table,
-    wal2cdc._keep_ended_log, wal2cdc._keep_slot, wal2cdc._lock_feed, wal2cdc._log_slot, wal2cdc._log_table_name,
+    wal2cdc._give_way, wal2cdc._keep_ended_log, wal2cdc._keep_slot, wal2cdc._lock_feed, wal2cdc._log_slot,
+    wal2cdc._log_table_name,
     wal2cdc._make_rename_trigger, wal2cdc._new_slot, wal2cdc._note_names, wal2cdc._number_excluded_columns,
     wal2cdc._option_fix, wal2cdc._pull_findings, wal2cdc._read_findings, wal2cdc._record_erasure,
     wal2cdc._relation_exists, wal2cdc._rename_findings, wal2cdc._renamed_tables, wal2cdc._replace_slot,

@@ -18,6 +18,10 @@ SELECT slot_name::text, active_pid, confirmed_flush_lsn, wal_status, two_phase,
 FROM pg_replication_slots s
 WHERE database = current_database() AND plugin = 'wal2cdc';
 
+-- Makes the calling function, which must have a SET clause, the victim of any deadlock until it returns.
+CREATE FUNCTION wal2cdc._give_way() RETURNS void
+LANGUAGE c AS 'MODULE_PATHNAME', 'give_way_wrapper';
+
 -- Makes a slot, which a rollback drops again.
 CREATE FUNCTION wal2cdc._new_slot(slot text, two_phase boolean, failover boolean) RETURNS void
 LANGUAGE c AS 'MODULE_PATHNAME', 'new_slot_wrapper';
@@ -158,5 +162,5 @@ COMMENT ON PROCEDURE wal2cdc.prepare_upgrade IS 'Readies drained feeds and the c
 REVOKE ALL ON ROUTINE
     wal2cdc._new_slot, wal2cdc._drop_slot_on_commit, wal2cdc._keep_slot, wal2cdc._accept_position,
     wal2cdc._replace_slot, wal2cdc._require_no_reader, wal2cdc._drop_slot, wal2cdc._gap, wal2cdc._restart_slot,
-    wal2cdc._claim_position, wal2cdc._mark_restart_point, wal2cdc.prepare_upgrade
+    wal2cdc._claim_position, wal2cdc._mark_restart_point, wal2cdc._give_way, wal2cdc.prepare_upgrade
 FROM PUBLIC;

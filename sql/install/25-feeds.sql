@@ -95,6 +95,7 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     definition jsonb := wal2cdc._define_feed('{}', coalesce(options, '{}'));
 BEGIN
+    PERFORM wal2cdc._give_way();
     PERFORM wal2cdc._require_new_feed(name);
     IF EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = name) THEN
         RAISE 'replication slot "%" already exists', name USING
@@ -112,6 +113,7 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     definition jsonb := wal2cdc._define_feed('{}', coalesce(options, '{}'));
 BEGIN
+    PERFORM wal2cdc._give_way();
     PERFORM wal2cdc._require_new_feed(name);
     IF NOT EXISTS (SELECT FROM wal2cdc._own_slots WHERE slot_name = name) THEN
         RAISE 'this database has no wal2cdc slot "%" to adopt', name USING
@@ -132,6 +134,7 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     definition jsonb;
 BEGIN
+    PERFORM wal2cdc._give_way();
     PERFORM FROM wal2cdc._feeds f WHERE f.name = alter_feed.name FOR NO KEY UPDATE;
     definition := wal2cdc._define_feed((wal2cdc._feed(name)).options, coalesce(options, '{}'));
     PERFORM wal2cdc._require_fitting_slot(name, definition);
@@ -150,6 +153,7 @@ STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'lock_feed_wrapper';
 CREATE FUNCTION wal2cdc.drop_feed(name text) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
+    PERFORM wal2cdc._give_way();
     PERFORM wal2cdc._feed(name) WHERE NOT EXISTS (SELECT FROM wal2cdc._feeds f WHERE f.name = drop_feed.name);
     PERFORM wal2cdc._lock_feed(name);
     PERFORM wal2cdc._drop_slot(name);

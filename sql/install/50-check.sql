@@ -125,6 +125,8 @@ BEGIN
                    format('SELECT count(*) FROM wal2cdc.peek(%L, 100000);', tried.name)
             WHERE wal2cdc._try_read(tried.name, tried.is_pulled, tried.milliseconds) = 'false';
         EXCEPTION
+            WHEN deadlock_detected THEN
+                RAISE;
             WHEN configuration_limit_exceeded OR lock_not_available THEN
                 RETURN NEXT ('info'::text, tried.name,
                              format('The next read of feed %s could not be tried: %s', tried.name, SQLERRM),
@@ -324,6 +326,7 @@ END $$;
 
 CREATE FUNCTION wal2cdc.check(feed text DEFAULT NULL, options jsonb DEFAULT NULL) RETURNS SETOF wal2cdc.finding
 LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+    SELECT wal2cdc._give_way();
     WITH found AS (
         SELECT DISTINCT *, severity = 'info' AND problem LIKE '%(TOAST).' AS is_table_note
         FROM wal2cdc._findings(feed, options)

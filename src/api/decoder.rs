@@ -14,7 +14,7 @@ use crate::pg::decoding::decoder::{Caller, Decoder, Reply};
 use crate::pg::decoding::slot_reader::{AcquiredSlot, Receiver, SlotReader};
 use crate::pg::decoding::slots;
 use crate::pg::error::OrRaise;
-use crate::pg::{backend, settings, worker};
+use crate::pg::{backend, deadlocks, settings, worker};
 use crate::plugin::feed_table::{self, StoredFeed};
 
 /// Small transactions are passed on together, up to this size.
@@ -57,6 +57,7 @@ pub struct ReadProgress {
 #[derive(Serialize, Deserialize)]
 struct Job<R> {
     database: u32,
+    deadlock_timeout: i32,
     settings: Vec<(String, String)>,
     request: R,
 }
@@ -77,7 +78,12 @@ pub fn try_read(
     mut take: impl FnMut(&[u8]) -> Result<()>,
 ) -> Option<Result<ReadProgress>> {
     let settings = INHERITED.iter().filter_map(|&name| Some((name.to_owned(), settings::current(name)?)));
-    let job = Job { database: backend::database(), settings: settings.collect(), request };
+    let job = Job {
+        database: backend::database(),
+        deadlock_timeout: deadlocks::usual_timeout(),
+        settings: settings.collect(),
+        request,
+    };
     Decoder::run(&serde_json::to_vec(&job).ok()?, |decoder| {
         loop {
             match decoder.next() {
@@ -93,6 +99,8 @@ pub fn try_read(
 pub fn serve(segment: u64) {
     let Some(caller) = Caller::attach(segment) else { return };
     let job: Job<Request> = serde_json::from_slice(caller.job).map_err(|_| broke_off()).or_raise();
+    // In the caller's lock group, a wait here is the caller's wait.
+    deadlocks::watch_worker(job.deadlock_timeout);
     workers::connect(job.database);
     let progress = backend::in_transaction(|| {
         caller.use_database_encoding();

@@ -1,7 +1,8 @@
 //! Waiting for locks without holding the application up, and without making it a deadlock's victim.
 //!
 //! The server looks for a deadlock once, when a session has waited for `deadlock_timeout`, and that session is the
-//! victim. So our waits are much shorter than that and look at once. Between two of them we are in no queue.
+//! victim. So each call of ours runs under a watch ([`deadlocks`]), which finds the deadlock first, whichever code waits.
+//! Where the application could queue behind us our waits are also short, and between two of them we are in no queue.
 
 use std::ffi::CString;
 use std::time::{Duration, Instant};
@@ -9,24 +10,21 @@ use std::time::{Duration, Instant};
 use wal2cdc_core::error::Code;
 use wal2cdc_core::{Error, Result};
 
-use crate::pg::fmgr::spi;
+use crate::pg::deadlocks::{self, watching};
 use crate::pg::fmgr::subtransaction::{Conflict, Failure, attempt};
 use crate::pg::locks::{self, Lock};
 use crate::pg::settings::with_settings;
 use crate::pg::worker;
 
-const LONGEST_WAIT: Duration = Duration::from_millis(250);
-
 /// How long one wait may last while we hold something that the application could want.
 pub fn patience() -> Duration {
-    (locks::deadlock_timeout() / 4).clamp(Duration::from_millis(1), LONGEST_WAIT)
+    deadlocks::interval()
 }
 
 /// Runs `work` so that a wait for a lock fails after `limit`, and at once if it would be a deadlock.
 pub fn with_short_waits<T>(limit: Duration, work: impl FnOnce() -> T) -> T {
     let limit = CString::new(limit.as_millis().max(1).to_string()).unwrap_or_default();
-    let settings = [(c"lock_timeout", &*limit), (c"deadlock_timeout", c"1"), (c"log_lock_waits", c"off")];
-    with_settings(settings.map(|(name, value)| (name, Some(value))), work)
+    watching(|| with_settings([(c"lock_timeout", Some(&*limit))], work))
 }
 
 /// Runs `work` with short waits. If it runs into another transaction it is undone, and holds nothing afterwards.
@@ -44,18 +42,6 @@ pub fn letting_go<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
         Ok(result) | Err(Failure::Returned(result)) => result,
         Err(Failure::Raised(error)) => error.raise(),
     }
-}
-
-/// Waits for the server's open writers if this transaction holds a user's table. Making a slot would wait for them
-/// without giving way.
-pub fn before_making_slot() -> Result<()> {
-    let writers = "SELECT transactionid FROM pg_locks WHERE locktype = 'transactionid' AND mode = 'ExclusiveLock' AND EXISTS (
-                       SELECT FROM pg_locks JOIN pg_class c ON c.oid = relation WHERE pid = pg_backend_pid()
-                       AND relnamespace NOT IN ('pg_catalog'::regnamespace, 'wal2cdc'::regnamespace))";
-    let wait = Wait::new("the transactions that a new replication slot must follow");
-    spi::query(writers, &[], |row| row.value(0))
-        .into_iter()
-        .try_for_each(|xid| wait.for_any(&[Lock::EndOfWriter(xid)]))
 }
 
 /// Queues for a lock, for no longer than `limit`.
@@ -87,18 +73,22 @@ impl Wait {
             }
             match queue_for(lock, patience().min(self.time_left()?))? {
                 Ok(()) => return Ok(()),
-                // A deadlock with other work of ours ends when that has lost its patience.
-                Err(Conflict::Deadlock)
-                    if deadlocked_since.get_or_insert_with(Instant::now).elapsed() < 2 * patience() =>
-                {
-                    worker::sleep(patience() / 2);
-                }
-                Err(Conflict::Deadlock) => return Err(self.deadlock()),
+                Err(Conflict::Deadlock) => self.bear_deadlock(&mut deadlocked_since)?,
                 Err(_) if locks.len() == 1 => deadlocked_since = None,
                 Err(_) => {}
             }
         }
         worker::sleep((patience() / 5).min(self.time_left()?));
+        Ok(())
+    }
+
+    /// Pauses after a deadlock, or fails if it has lasted. One with other work of ours ends when that has lost its
+    /// patience.
+    pub fn bear_deadlock(&self, since: &mut Option<Instant>) -> Result<()> {
+        if since.get_or_insert_with(Instant::now).elapsed() >= 2 * patience() {
+            return Err(self.deadlock());
+        }
+        worker::sleep(patience() / 2);
         Ok(())
     }
 
@@ -117,7 +107,7 @@ impl Wait {
         Error::new(
             Code::Deadlock,
             format!("deadlock detected while waiting for {}", self.purpose),
-            "Another session is waiting for this transaction, so wal2cdc gives way. Roll back and try again.",
+            deadlocks::HINT,
         )
     }
 }

@@ -20,6 +20,7 @@ use super::{captured, readable, renames};
 use crate::pg::catalog::databases;
 use crate::pg::catalog::relation::LockedTable;
 use crate::pg::catalog::tables::ListedTable;
+use crate::pg::deadlocks::watching;
 use crate::pg::fmgr::sets::LazySet;
 use crate::pg::memory::MemoryContext;
 use crate::pg::server::Server;
@@ -178,6 +179,16 @@ impl SnapshotReader {
         mark(std::mem::replace(&mut self.previous, next), next)
     }
 
+    fn make_run(&mut self) -> Result<()> {
+        while self.events.has_room()
+            && let Some(source) = self.held.take()
+        {
+            self.held = self.advance(source)?;
+        }
+        self.server.restore_settings();
+        Ok(())
+    }
+
     /// Sends the held row, and holds the one after it.
     fn advance(&mut self, mut source: Box<OpenTable>) -> Result<Option<Box<OpenTable>>> {
         std::mem::swap(&mut self.row, &mut source.row);
@@ -207,12 +218,7 @@ impl SnapshotReader {
 impl LazySet for SnapshotReader {
     fn next(&mut self) -> Result<Option<&[u8]>> {
         if self.events.start_run() {
-            while self.events.has_room()
-                && let Some(source) = self.held.take()
-            {
-                self.held = self.advance(source)?;
-            }
-            self.server.restore_settings();
+            watching(|| self.make_run())?;
         }
         Ok(self.events.take())
     }

@@ -23,6 +23,7 @@ use super::renames;
 use super::snapshot::{Listing, list, resolve, with_feed};
 use crate::pg::catalog::relation::LockedTable;
 use crate::pg::catalog::{databases, tables};
+use crate::pg::deadlocks::watching;
 use crate::pg::fmgr::role;
 use crate::pg::fmgr::sets::LazySet;
 use crate::pg::memory::MemoryContext;
@@ -184,6 +185,20 @@ impl PartReader {
         if OptionSums::of(&with_feed(options.clone())?.0) == *sums { Ok(()) } else { Err(options_changed()) }
     }
 
+    fn make_run(&mut self) -> Result<()> {
+        self.runs += 1;
+        if self.runs.is_multiple_of(RUNS_PER_LOOK) {
+            self.check_options()?;
+        }
+        while self.events.has_room()
+            && let Some(source) = self.held.take()
+        {
+            self.held = self.advance(source)?;
+        }
+        self.server.restore_settings();
+        Ok(())
+    }
+
     /// Sends the held row, and holds the one after it.
     fn advance(&mut self, mut source: Box<OpenTable>) -> Result<Option<Box<OpenTable>>> {
         std::mem::swap(&mut self.row, &mut source.row);
@@ -212,16 +227,7 @@ impl PartReader {
 impl LazySet for PartReader {
     fn next(&mut self) -> Result<Option<&[u8]>> {
         if self.events.start_run() {
-            self.runs += 1;
-            if self.runs.is_multiple_of(RUNS_PER_LOOK) {
-                self.check_options()?;
-            }
-            while self.events.has_room()
-                && let Some(source) = self.held.take()
-            {
-                self.held = self.advance(source)?;
-            }
-            self.server.restore_settings();
+            watching(|| self.make_run())?;
         }
         Ok(self.events.take())
     }

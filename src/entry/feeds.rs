@@ -7,6 +7,7 @@ use super::arguments::layered_options;
 use crate::api;
 use crate::api::handover::{self, HandedOverSlot};
 use crate::logs;
+use crate::pg::deadlocks::{self, watching};
 use crate::pg::decoding::slots::{self, Fate};
 use crate::pg::fmgr::call::{Call, sql_function};
 use crate::pg::fmgr::procedure::TransactionControl;
@@ -21,12 +22,19 @@ fn define_feed(call: &Call) -> Result<serde_json::Value> {
 
 sql_function!(pull);
 fn pull(call: &Call) -> Result<()> {
-    api::pull::pull(call.text(0).as_deref(), call.value(1), call.spool())
+    watching(|| api::pull::pull(call.text(0).as_deref(), call.value(1), call.spool()))
 }
 
 sql_function!(peek);
 fn peek(call: &Call) -> Result<()> {
-    api::pull::peek(call.text(0).as_deref(), call.value(1), call.spool())
+    watching(|| api::pull::peek(call.text(0).as_deref(), call.value(1), call.spool()))
+}
+
+sql_function!(give_way);
+fn give_way(_: &Call) -> Result<()> {
+    role::require_superuser();
+    deadlocks::watch_function();
+    Ok(())
 }
 
 sql_function!(lock_feed);
@@ -49,12 +57,8 @@ fn mark_restart_point(_: &Call) -> Result<()> {
 sql_function!(new_slot);
 fn new_slot(call: &Call) -> Result<()> {
     role::require_superuser();
-    api::give_way::before_making_slot()?;
-    slots::create(
-        &call.text(0).unwrap_or_default(),
-        call.value(1) == Some(true),
-        call.value(2) == Some(true),
-    );
+    let slot = call.text(0).unwrap_or_default();
+    watching(|| slots::create(&slot, call.value(1) == Some(true), call.value(2) == Some(true)));
     Ok(())
 }
 
@@ -89,15 +93,17 @@ fn hand_over_slots(transactions: &TransactionControl) -> Result<()> {
     logs::refresh::refresh_logs(Some(transactions))?;
     for step in [HandedOverSlot::hand_over, HandedOverSlot::confirm_all] {
         transactions.next();
-        role::as_superuser(|| {
-            logs::locks::lock_logs()?;
-            logs::locks::lock_slot()?;
-            let mut readers = handover::pulled_feeds();
-            if logs::catalog::has_logs() {
-                let options = logs::catalog::slot_options(&logs::catalog::logs()?);
-                readers.push(HandedOverSlot { slot: logs::slot::name(), options });
-            }
-            readers.iter().try_for_each(step)
+        watching(|| {
+            role::as_superuser(|| {
+                logs::locks::lock_logs()?;
+                logs::locks::lock_slot()?;
+                let mut readers = handover::pulled_feeds();
+                if logs::catalog::has_logs() {
+                    let options = logs::catalog::slot_options(&logs::catalog::logs()?);
+                    readers.push(HandedOverSlot { slot: logs::slot::name(), options });
+                }
+                readers.iter().try_for_each(step)
+            })
         })?;
     }
     Ok(())

@@ -6,24 +6,27 @@ use super::arguments;
 use crate::api::backfill::{self, Arguments};
 use crate::api::snapshot::{Listing, SnapshotReader};
 use crate::api::snapshot_part::{self, PartReader};
+use crate::pg::deadlocks::watching;
 use crate::pg::fmgr::call::{Call, Returned, sql_function};
 
 sql_function!(snapshot);
 fn snapshot(call: &Call) -> Result<Returned<'_>> {
-    call.stream(|| SnapshotReader::start(arguments::options(call, 0)?))
+    call.stream(|| watching(|| SnapshotReader::start(arguments::options(call, 0)?)))
 }
 
 sql_function!(snapshot_tables);
 fn snapshot_tables(call: &Call) -> Result<serde_json::Value> {
     let listing = if call.value(1) == Some(true) { Listing::InParts } else { Listing::Captured };
-    snapshot_part::tables(arguments::options(call, 0)?, listing)
+    watching(|| snapshot_part::tables(arguments::options(call, 0)?, listing))
 }
 
 sql_function!(snapshot_part);
 fn snapshot_part(call: &Call) -> Result<Returned<'_>> {
     call.stream(|| {
         let request = call.text(1).unwrap_or_default();
-        PartReader::start(call.text(0).unwrap_or("{}".into()), &request, call.value(2), call.value(3))
+        watching(|| {
+            PartReader::start(call.text(0).unwrap_or("{}".into()), &request, call.value(2), call.value(3))
+        })
     })
 }
 

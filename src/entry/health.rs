@@ -8,22 +8,23 @@ use wal2cdc_core::Result;
 use super::arguments::layered_options;
 use crate::api::health::{progress, trial_read};
 use crate::api::survey;
+use crate::pg::deadlocks::watching;
 use crate::pg::fmgr::call::{Call, sql_function};
 use crate::pg::fmgr::role;
 
 sql_function!(survey_tables);
 fn survey_tables(call: &Call) -> Result<Value> {
-    survey::captured_tables(&layered_options(call)?, None)
+    watching(|| survey::captured_tables(&layered_options(call)?, None))
 }
 
 sql_function!(survey_feed);
 fn survey_feed(call: &Call) -> Result<Value> {
-    survey::captured_tables(&layered_options(call)?, call.text(2).as_deref())
+    watching(|| survey::captured_tables(&layered_options(call)?, call.text(2).as_deref()))
 }
 
 sql_function!(unmatched_patterns);
 fn unmatched_patterns(call: &Call) -> Result<Value> {
-    survey::unmatched_patterns(&layered_options(call)?, &call.text(2).unwrap_or_default())
+    watching(|| survey::unmatched_patterns(&layered_options(call)?, &call.text(2).unwrap_or_default()))
 }
 
 sql_function!(slot_progress);
@@ -35,6 +36,6 @@ sql_function!(try_read);
 fn try_read(call: &Call) -> Result<Value> {
     role::require_superuser();
     let limit = Duration::from_millis(call.value::<i64>(2).unwrap_or_default().unsigned_abs());
-    trial_read::try_read(&call.text(0).unwrap_or_default(), call.value(1) == Some(true), limit)
+    watching(|| trial_read::try_read(&call.text(0).unwrap_or_default(), call.value(1) == Some(true), limit))
         .map(Value::from)
 }

@@ -9,6 +9,7 @@ use wal2cdc_core::{Error, Result};
 
 use crate::logs::slot::LogPosition;
 use crate::logs::{self, identity, refresh, setup, table};
+use crate::pg::deadlocks::watching;
 use crate::pg::fmgr::call::{Call, sql_function};
 use crate::pg::fmgr::{role, spi};
 use crate::pg::jsonb::Jsonb;
@@ -35,18 +36,18 @@ fn enable_log(call: &Call) -> Result<Option<u32>> {
     let (caller, images) =
         (role::current_user(), WantedImages::parse(call.text(1).as_deref(), call.text(2).as_deref())?);
     let excluded = column_names(call, 4)?;
-    role::as_superuser(|| setup::enable(caller, call.value(0), images, call.value(3), excluded))
+    watching(|| role::as_superuser(|| setup::enable(caller, call.value(0), images, call.value(3), excluded)))
 }
 
 sql_function!(disable_log);
 fn disable_log(call: &Call) -> Result<()> {
     let caller = role::current_user();
-    role::as_superuser(|| setup::disable(caller, call.value(0)))
+    watching(|| role::as_superuser(|| setup::disable(caller, call.value(0))))
 }
 
 sql_function!(restart_logs);
 fn restart_logs(_: &Call) -> Result<()> {
-    role::as_superuser(setup::restart)
+    watching(|| role::as_superuser(setup::restart))
 }
 
 sql_function!(refresh_logs);
@@ -57,7 +58,7 @@ fn refresh_logs(call: &Call) -> Result<()> {
 sql_function!(row_at);
 fn row_at(call: &Call) -> Result<Option<Jsonb>> {
     let row = match (call.value(0), call.value::<Jsonb>(1), call.value(2)) {
-        (Some(table), Some(key), Some(moment)) => logs::row_at::row_at(table, key, moment)?,
+        (Some(table), Some(key), Some(moment)) => watching(|| logs::row_at::row_at(table, key, moment))?,
         _ => None,
     };
     Ok(row)
@@ -69,15 +70,17 @@ fn history(call: &Call) -> Result<()> {
     let too_large = || {
         Error::new(Code::ConfigurationLimit, "the row's history exceeds temp_file_limit", "Raise that limit.")
     };
-    logs::history::history(table, key, |entry| {
-        spool.extend([entry].into_iter()).then_some(()).ok_or_else(too_large)
+    watching(|| {
+        logs::history::history(table, key, |entry| {
+            spool.extend([entry].into_iter()).then_some(()).ok_or_else(too_large)
+        })
     })
 }
 
 sql_function!(erase);
 fn erase(call: &Call) -> Result<i64> {
     let (table, key) = table_and_key(call)?;
-    logs::erase::erase(table, key, column_names(call, 2)?)
+    watching(|| logs::erase::erase(table, key, column_names(call, 2)?))
 }
 
 sql_function!(key_literals);

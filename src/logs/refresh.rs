@@ -16,6 +16,7 @@ use super::{identity, launcher, locks, tend};
 use crate::api::decoder::{ReadProgress, Request};
 use crate::api::{give_way, reading};
 use crate::pg::backend;
+use crate::pg::deadlocks::watching;
 use crate::pg::fmgr::procedure::TransactionControl;
 use crate::pg::fmgr::subtransaction::{Failure, attempt};
 use crate::pg::fmgr::{role, spi};
@@ -47,7 +48,7 @@ pub fn refresh_logs(transactions: Option<&TransactionControl>) -> Result<()> {
     locks::refuse_reentry()?;
     let step = |work: &mut dyn FnMut() -> Result<bool>| {
         transactions.inspect(|transactions| transactions.next());
-        role::as_superuser(|| locks::lock_logs().and_then(|()| work()))
+        watching(|| role::as_superuser(|| locks::lock_logs().and_then(|()| work())))
     };
     // Expiry comes first so that it holds even while the slot is lost.
     let mut is_first = true;

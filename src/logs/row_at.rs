@@ -122,6 +122,7 @@ fn present_row(table: u32, key: Jsonb) -> Result<Option<Image>> {
 /// Runs a query of the table. It waits for DDL while it holds none of the table's partitions.
 fn when_readable<T>(source: u32, query: impl Fn() -> Result<T>) -> Result<T> {
     let wait = Wait::new(format!("table {}", catalog::name(source)));
+    let mut deadlocked_since = None;
     loop {
         match letting_go(|| give_way::briefly(give_way::patience(), &query))? {
             Ok(found) => return Ok(found),
@@ -129,7 +130,9 @@ fn when_readable<T>(source: u32, query: impl Fn() -> Result<T>) -> Result<T> {
                 let message = format!("could not serialize access to table {}", catalog::name(source));
                 return Err(Error::new(Code::SerializationFailure, message, "Try the transaction again."));
             }
-            Err(Conflict::LockTimeout | Conflict::Deadlock) => {}
+            // The lock may be an index's or a catalog's, whose holder is not waited for below.
+            Err(Conflict::Deadlock) => wait.bear_deadlock(&mut deadlocked_since)?,
+            Err(Conflict::LockTimeout) => deadlocked_since = None,
         }
         for holder in
             partitions::tree(source).into_iter().flat_map(|member| holders(member, Mode::AccessShare))

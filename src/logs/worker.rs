@@ -16,6 +16,7 @@ use crate::api::reading;
 use crate::api::workers;
 use crate::pg::backend;
 use crate::pg::catalog::{databases, extension};
+use crate::pg::deadlocks::watching;
 use crate::pg::decoding::slots;
 use crate::pg::error::{self, OrRaise};
 use crate::pg::fmgr::spi;
@@ -117,13 +118,13 @@ impl Worker {
         worker::report_activity("refreshing the change logs");
         let end = wal::flush();
         let mut pause = PAUSE;
-        match worker::transaction(|| self.look(end))? {
+        match worker::transaction(|| watching(|| self.look(end)))? {
             NextStep::Leave => return Ok(None),
             NextStep::LookAgain => return Ok(Some(PAUSE)),
             NextStep::Nothing => self.seen_until = end,
-            NextStep::Round => pause = worker::transaction(|| self.round())?,
+            NextStep::Round => pause = worker::transaction(|| watching(|| self.round()))?,
         }
-        if self.is_tending_due() && worker::transaction(|| self.tend())? {
+        if self.is_tending_due() && worker::transaction(|| watching(|| self.tend()))? {
             pause = Duration::ZERO;
         }
         self.keep_slot_alive();

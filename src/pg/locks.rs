@@ -147,11 +147,6 @@ pub fn holders(table: u32, mode: Mode) -> Vec<OpenTransaction> {
     })
 }
 
-pub fn deadlock_timeout() -> Duration {
-    // SAFETY: it only reads a setting.
-    Duration::from_millis(unsafe { pg_sys::DeadlockTimeout } as u64)
-}
-
 /// The session's `lock_timeout`, if it has one.
 pub fn lock_timeout() -> Option<Duration> {
     // SAFETY: it only reads a setting.

@@ -25,6 +25,18 @@ pub(super) fn text_settings() -> [Setting<'static>; 8] {
     .map(|(name, value)| (name, Some(value)))
 }
 
+/// Changes settings until the innermost level is closed. A transaction is a level, as is a function with a `SET` clause.
+pub(super) fn set_in_present_level<'a>(settings: impl IntoIterator<Item = Setting<'a>>) {
+    backend::require_transaction();
+    let (context, source, action) =
+        (GucContext::PGC_SUSET, GucSource::PGC_S_SESSION, GucAction::GUC_ACTION_SAVE);
+    for (name, value) in settings {
+        let (name, value) = (name.as_ptr(), value.map_or(std::ptr::null(), CStr::as_ptr));
+        // SAFETY: the name is a C string, and the value is one or null.
+        unsafe { pg_sys::set_config_option(name, value, context, source, action, true, 0, false) };
+    }
+}
+
 /// Settings that hold until the level is closed, or its transaction aborts.
 pub(super) struct NestLevel(i32);
 
@@ -33,13 +45,7 @@ impl NestLevel {
         backend::require_transaction();
         // SAFETY: there is a transaction, whose end closes the level if nothing else does.
         let level = Self(unsafe { pg_sys::NewGUCNestLevel() });
-        let (context, source, action) =
-            (GucContext::PGC_SUSET, GucSource::PGC_S_SESSION, GucAction::GUC_ACTION_SAVE);
-        for (name, value) in settings {
-            let (name, value) = (name.as_ptr(), value.map_or(std::ptr::null(), CStr::as_ptr));
-            // SAFETY: the name is a C string, and the value is one or null.
-            unsafe { pg_sys::set_config_option(name, value, context, source, action, true, 0, false) };
-        }
+        set_in_present_level(settings);
         level
     }
 

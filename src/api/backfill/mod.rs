@@ -22,6 +22,7 @@ use wal2cdc_core::{Error, Result};
 use self::condition::Condition;
 use self::pacing::Pacer;
 use super::give_way::{self, Wait};
+use crate::pg::deadlocks::watching;
 use crate::pg::fmgr::procedure::TransactionControl;
 use crate::pg::fmgr::{role, spi};
 use crate::pg::locks::{self, Lock, Mode};
@@ -66,7 +67,7 @@ pub fn backfill(transactions: Option<&TransactionControl>, arguments: Arguments)
     let chunk_rows = chunk_rows.filter(|rows| (1..=MAX_CHUNK_ROWS).contains(rows)).ok_or_else(|| {
         Error::option(format!("chunk_rows must be between 1 and {MAX_CHUNK_ROWS}"), "Leave it out for 2000.")
     })?;
-    role::as_superuser(|| spi::execute("SELECT FROM wal2cdc._feed($1)", &[&arguments.feed]));
+    watching(|| role::as_superuser(|| spi::execute("SELECT FROM wal2cdc._feed($1)", &[&arguments.feed])));
     let run = Run {
         transactions,
         server: Server::new(),
@@ -97,7 +98,7 @@ impl Run<'_> {
     /// Commits, and does `work` in the next transaction with the extension's rights.
     fn step<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         self.transactions.next();
-        memory::scope(|| role::as_superuser(work))
+        memory::scope(|| watching(|| role::as_superuser(work)))
     }
 
     /// A step that locks `table` or its rows. If one stays locked, it lets go of everything, waits for a transaction

@@ -31,6 +31,8 @@ struct PendingFate {
 
 thread_local! {
     static PENDING: RefCell<Vec<PendingFate>> = const { RefCell::new(Vec::new()) };
+    /// The subtransaction that is making a slot.
+    static MAKING_IN: Cell<Option<SubTransactionId>> = const { Cell::new(None) };
     static REGISTERED: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -56,8 +58,11 @@ pub fn create(slot: &str, two_phase: bool, failover: bool) {
         (pg_sys::F_PG_CREATE_LOGICAL_REPLICATION_SLOT.into(), pg_sys::OidFunctionCall5Coll);
     // SAFETY: the arguments are the function's; before 17 it does not read the last.
     let create = || unsafe { call(function, Oid::INVALID, name, plugin, temporary, two_phase, failover) };
+    follow_transactions();
+    MAKING_IN.set(Some(backend::subtransaction_id()));
     // SAFETY: it runs only subtransactions of its own, after which it leaves the transaction's resource owner in place.
     unsafe { backend::keeping_context(create) };
+    MAKING_IN.set(None);
     decide(slot, Fate::DropOnAbort);
 }
 
@@ -95,15 +100,19 @@ pub fn decide(slot: &str, fate: Fate) {
     if fate == Fate::Keep && !doomed().contains(&slot) {
         return;
     }
+    follow_transactions();
+    PENDING.with_borrow_mut(|pending| {
+        pending.push(PendingFate { slot, fate, made_in: backend::subtransaction_id() })
+    });
+}
+
+fn follow_transactions() {
     if !REGISTERED.replace(true) {
         // SAFETY: the callback takes no argument, and the library is never unloaded.
         unsafe { pg_sys::RegisterXactCallback(Some(transaction_ends), null_mut()) };
         // SAFETY: as above.
         unsafe { pg_sys::RegisterSubXactCallback(Some(subtransaction_ends), null_mut()) };
     }
-    PENDING.with_borrow_mut(|pending| {
-        pending.push(PendingFate { slot, fate, made_in: backend::subtransaction_id() })
-    });
 }
 
 /// The slots that a commit would drop.
@@ -160,6 +169,11 @@ fn drop_after(outcome: &str, slot: &CStr) {
 
 /// Undoes the decisions of an aborted subtransaction and its children, whose ids are those from `first` on.
 fn abort_from(first: SubTransactionId) {
+    // Releasing an unfinished slot drops it. The server does not do that for an error that a function catches.
+    if MAKING_IN.get().is_some_and(|making_in| making_in >= first) {
+        MAKING_IN.set(None);
+        release();
+    }
     let undone: Vec<_> = PENDING
         .with_borrow_mut(|pending| pending.extract_if(.., |decision| decision.made_in >= first).collect());
     for decision in undone.iter().filter(|decision| decision.fate == Fate::DropOnAbort) {

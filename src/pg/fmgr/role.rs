@@ -6,22 +6,13 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::pg_sys::panic::CaughtError;
 use pgrx::pg_sys::{self, Oid};
 use pgrx::{PgSqlErrorCode, PgTryBuilder};
 
 use crate::pg::settings::{NestLevel, Setting};
+use crate::pg::timer::Timer;
 use crate::pg::{backend, encoding};
-
-unsafe extern "C-unwind" {
-    fn RegisterTimeout(reason: c_int, handler: extern "C" fn()) -> c_int;
-    fn enable_timeout_after(reason: c_int, milliseconds: c_int);
-    fn disable_timeout(reason: c_int, keep_indicator: bool);
-}
-
-/// Any reason past the server's own, whose number differs by major, asks for a free one.
-const NEW_TIMEOUT: c_int = 100;
 
 /// What the extension's own queries run under.
 const FIXED: [Setting; 2] = [(c"search_path", Some(c"pg_catalog, pg_temp")), (c"jit", Some(c"off"))];
@@ -112,22 +103,18 @@ extern "C" fn cancel() {
 /// Runs `work`, and gives `None` if it runs out of time or raises `query_canceled` itself. A user's cancel is passed
 /// on. Only for use in a subtransaction, which must then be rolled back.
 pub fn with_timeout<T>(limit: Duration, work: impl FnOnce() -> T) -> Option<T> {
-    static TIMEOUT: OnceLock<c_int> = OnceLock::new();
+    static TIMER: OnceLock<Timer> = OnceLock::new();
     assert!(backend::is_in_subtransaction(), "a timeout needs a subtransaction");
     // SAFETY: the handler is async-signal-safe.
-    let timeout =
-        *TIMEOUT.get_or_init(|| unsafe { pg_guard_ffi_boundary(|| RegisterTimeout(NEW_TIMEOUT, cancel)) });
-    let milliseconds = c_int::try_from(limit.as_millis()).unwrap_or(c_int::MAX);
+    let timer = TIMER.get_or_init(|| unsafe { Timer::register(cancel) });
     TIMED_OUT.store(false, Ordering::SeqCst);
-    // SAFETY: the timeout is registered.
-    unsafe { pg_guard_ffi_boundary(|| enable_timeout_after(timeout, milliseconds)) };
+    timer.start(limit);
     PgTryBuilder::new(AssertUnwindSafe(|| Some(work())))
         .catch_when(PgSqlErrorCode::ERRCODE_QUERY_CANCELED, |error| {
             if is_interrupt(&error) && !TIMED_OUT.load(Ordering::SeqCst) { error.rethrow() } else { None }
         })
         .finally(|| {
-            // SAFETY: the timeout is registered, and disabling it cannot fail.
-            unsafe { disable_timeout(timeout, false) };
+            timer.stop();
             if TIMED_OUT.load(Ordering::SeqCst) {
                 set_cancel_pending(false);
             }

@@ -1,20 +1,12 @@
 //! Work that is undone, locks included, if it fails.
 
-use std::ffi::c_int;
 use std::panic::AssertUnwindSafe;
 
-use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::pg_sys::{self, panic::CaughtError, panic::ErrorReportWithLevel};
 use pgrx::{PgSqlErrorCode, PgTryBuilder};
 
+use crate::pg::timer::Timer;
 use crate::pg::{backend, memory};
-
-/// The place of `statement_timeout` in the server's list of timeouts, which is the same in every major.
-const STATEMENT_TIMEOUT: c_int = 3;
-
-unsafe extern "C-unwind" {
-    fn get_timeout_active(reason: c_int) -> bool;
-}
 
 /// Why an attempt was undone.
 pub enum Failure<E> {
@@ -87,8 +79,7 @@ pub fn attempt<T, E>(work: impl FnOnce() -> Result<T, E>) -> Result<T, Failure<E
 }
 
 fn in_subtransaction(work: &mut dyn FnMut() -> Result<(), ()>) -> Result<(), Failure<()>> {
-    // SAFETY: it only reads the state of a timeout that every process has.
-    let is_timed = || unsafe { pg_guard_ffi_boundary(|| get_timeout_active(STATEMENT_TIMEOUT)) };
+    let is_timed = || Timer::STATEMENT.is_running();
     let (was_timed, memory) = (is_timed(), memory::current());
     let run = || {
         let result = work();

@@ -67,10 +67,12 @@ pub fn enable(
 fn lock(table: u32, wanted: WantedImages, excluded: &Option<Jsonb>) -> Result<Images> {
     locks::refuse_reentry()?;
     let wait = Wait::new(format!("the transactions that use table {}", catalog::name(table)));
+    let held = "SELECT relation FROM pg_locks WHERE pid = pg_backend_pid() AND locktype = 'relation'";
+    let held: Vec<u32> = spi::query(held, &[], |row| row.value(0));
     let mut limit = FIRST_WAIT;
     loop {
         slot::make_if_missing()?;
-        match attempt(|| try_locks(table, wanted, excluded, limit.min(give_way::patience()))) {
+        match attempt(|| try_locks(table, wanted, excluded, &held, limit.min(give_way::patience()))) {
             Ok(images) => return Ok(images),
             Err(Failure::Raised(error)) => error.raise(),
             Err(Failure::Returned(LockFailure::Failed(error))) => return Err(error),
@@ -87,10 +89,13 @@ fn lock(table: u32, wanted: WantedImages, excluded: &Option<Jsonb>) -> Result<Im
     }
 }
 
+/// It does not queue for the tables that the caller has `held` before. Another holder who asked for a stronger lock would
+/// be a deadlock's victim at once.
 fn try_locks(
     table: u32,
     wanted: WantedImages,
     excluded: &Option<Jsonb>,
+    held: &[u32],
     limit: Duration,
 ) -> Result<Images, LockFailure> {
     locks::lock_logs()?;
@@ -120,7 +125,8 @@ fn try_locks(
     let (needed, began) = (needed_locks(), Instant::now());
     for &(member, mode) in &needed {
         let lock = Lock::Table(member, mode);
-        if !lock.try_acquire() && (began.elapsed() > limit || give_way::queue_for(lock, limit)?.is_err()) {
+        let may_queue = began.elapsed() <= limit && !held.contains(&member);
+        if !lock.try_acquire() && (!may_queue || give_way::queue_for(lock, limit)?.is_err()) {
             return Err(LockFailure::Busy(member, mode));
         }
     }

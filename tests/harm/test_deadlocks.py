@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import pytest
 
 from feeds.support import create_accounts, create_feed, ids, pull, slot_names, wait_until_blocked, writing
-from harm.support import in_background
+from harm.support import in_background, locks_on
 from harness import wait_until
 from history.logs import enable, fails, refreshed
 
@@ -36,8 +36,8 @@ def wait_until_blocked_by(db, pid, blocker):
     wait_until(lambda: db.value("SELECT %s = ANY (pg_blocking_pids(%s))", blocker.pid, pid), "the wait")
 
 
-def pass_the_servers_look():
-    time.sleep(0.3)
+def pass_the_servers_look(seconds=0.3):
+    time.sleep(seconds)
 
 
 def assert_gave_way(ours):
@@ -155,7 +155,8 @@ def test_a_call_gives_way_whoever_waits_first(db, wait, first):
         if first == "ours":
             with in_background(caller, call) as ours:
                 wait_until_blocked_by(db, pid, app)
-                pass_the_servers_look()
+                # A decoder that has not connected yet has the server's own timeout.
+                pass_the_servers_look(1.2 if wait == "a decoder's start" else 0.3)
                 with in_background(app, "UPDATE x SET v = 2") as theirs:
                     assert_gave_way(ours)
                     theirs.result(timeout=60)
@@ -207,3 +208,26 @@ def test_the_callers_own_statements_wait_as_before(db):
         waiting.result(timeout=60)
     caller.sql("ROLLBACK")
     assert caller.sql(settings) == [("100ms", "on")]
+
+
+def test_enable_log_never_queues_for_a_table_that_its_caller_holds(db):
+    """In that queue, a session that asks for a stronger lock would be the victim at once."""
+    enable(db)
+    holder, caller = sessions(db, "1s")
+    pid = caller.pid
+    holder.sql("BEGIN; TABLE x")
+    caller.sql("BEGIN; TABLE x")
+
+    def waits_for_the_holder():
+        assert "AccessExclusiveLock" not in locks_on(db, "x", pid)
+        return db.value("SELECT %s = ANY (pg_blocking_pids(%s))", holder.pid, pid)
+
+    with in_background(caller, "SELECT wal2cdc.enable_log('x')") as ours:
+        # Each new holder is a new try.
+        for _ in range(6):
+            wait_until(waits_for_the_holder)
+            former, holder = holder, db.connect()
+            holder.sql("BEGIN; TABLE x")
+            former.sql("COMMIT")
+        holder.sql("COMMIT")
+        ours.result(timeout=60)

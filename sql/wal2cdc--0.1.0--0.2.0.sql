@@ -199,13 +199,16 @@ BEGIN
     PERFORM wal2cdc._warn_of_subscribers(NULL);
 END $$;
 
+CREATE FUNCTION wal2cdc._lock_feed_row(name text, to_delete boolean) RETURNS void
+STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'lock_feed_row_wrapper';
+
 CREATE OR REPLACE FUNCTION wal2cdc.alter_feed(name text, options jsonb) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     definition jsonb;
 BEGIN
     PERFORM wal2cdc._give_way();
-    PERFORM FROM wal2cdc._feeds f WHERE f.name = alter_feed.name FOR NO KEY UPDATE;
+    PERFORM wal2cdc._lock_feed_row(name, false);
     definition := wal2cdc._define_feed((wal2cdc._feed(name)).options, coalesce(options, '{}'));
     PERFORM wal2cdc._require_fitting_slot(name, definition);
     UPDATE wal2cdc._feeds f SET options = definition -> 'options', revision = revision + 1 WHERE f.name = alter_feed.name;
@@ -226,6 +229,7 @@ BEGIN
     PERFORM wal2cdc._feed(name) WHERE NOT EXISTS (SELECT FROM wal2cdc._feeds f WHERE f.name = drop_feed.name);
     PERFORM wal2cdc._lock_feed(name);
     PERFORM wal2cdc._drop_slot(name);
+    PERFORM wal2cdc._lock_feed_row(name, true);
     DELETE FROM wal2cdc._feeds f WHERE f.name = drop_feed.name;
 END $$;
 
@@ -1757,7 +1761,7 @@ REVOKE ALL ON ROUTINE
     wal2cdc._comment, wal2cdc._drop_rename_trigger, wal2cdc._end_log, wal2cdc._ended_log, wal2cdc._ends_exclusion,
     wal2cdc._exclude_by_number, wal2cdc._failed_read, wal2cdc._first_unlogged_commit, wal2cdc._is_log_table,
     wal2cdc._give_way, wal2cdc._keep_ended_log, wal2cdc._keep_slot, wal2cdc._lock_feed, wal2cdc._log_slot,
-    wal2cdc._log_table_name,
+    wal2cdc._lock_feed_row, wal2cdc._log_table_name,
     wal2cdc._make_rename_trigger, wal2cdc._new_slot, wal2cdc._note_names, wal2cdc._number_excluded_columns,
     wal2cdc._option_fix, wal2cdc._pull_findings, wal2cdc._read_findings, wal2cdc._record_erasure,
     wal2cdc._relation_exists, wal2cdc._rename_findings, wal2cdc._renamed_tables, wal2cdc._replace_slot,

@@ -129,13 +129,16 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION wal2cdc.adopt_slot IS 'Makes a feed of an existing wal2cdc slot, at its position';
 
+CREATE FUNCTION wal2cdc._lock_feed_row(name text, to_delete boolean) RETURNS void
+STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'lock_feed_row_wrapper';
+
 CREATE FUNCTION wal2cdc.alter_feed(name text, options jsonb) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     definition jsonb;
 BEGIN
     PERFORM wal2cdc._give_way();
-    PERFORM FROM wal2cdc._feeds f WHERE f.name = alter_feed.name FOR NO KEY UPDATE;
+    PERFORM wal2cdc._lock_feed_row(name, false);
     definition := wal2cdc._define_feed((wal2cdc._feed(name)).options, coalesce(options, '{}'));
     PERFORM wal2cdc._require_fitting_slot(name, definition);
     UPDATE wal2cdc._feeds f SET options = definition -> 'options', revision = revision + 1 WHERE f.name = alter_feed.name;
@@ -157,6 +160,7 @@ BEGIN
     PERFORM wal2cdc._feed(name) WHERE NOT EXISTS (SELECT FROM wal2cdc._feeds f WHERE f.name = drop_feed.name);
     PERFORM wal2cdc._lock_feed(name);
     PERFORM wal2cdc._drop_slot(name);
+    PERFORM wal2cdc._lock_feed_row(name, true);
     DELETE FROM wal2cdc._feeds f WHERE f.name = drop_feed.name;
 END $$;
 COMMENT ON FUNCTION wal2cdc.drop_feed IS 'Drops a feed, and its slot when the transaction commits';
@@ -179,5 +183,5 @@ COMMENT ON FUNCTION wal2cdc.heartbeat IS 'Gives the feeds that have heartbeat.in
 REVOKE ALL ON FUNCTION
     wal2cdc._define_feed, wal2cdc._feed, wal2cdc._require_new_feed, wal2cdc._require_fitting_slot, wal2cdc._lock_feed,
     wal2cdc.create_feed, wal2cdc.adopt_slot, wal2cdc.alter_feed, wal2cdc.drop_feed, wal2cdc.pull, wal2cdc.peek,
-    wal2cdc.heartbeat
+    wal2cdc.heartbeat, wal2cdc._lock_feed_row
 FROM PUBLIC;

@@ -42,6 +42,12 @@ fn lock_feed(call: &Call) -> Result<()> {
     api::reading::lock_feed(&call.text(0).unwrap_or_default())
 }
 
+sql_function!(lock_feed_row);
+fn lock_feed_row(call: &Call) -> Result<()> {
+    role::require_superuser();
+    api::feeds::lock_row(&call.text(0).unwrap_or_default(), call.value(1) == Some(true))
+}
+
 sql_function!(dumped_feeds);
 fn dumped_feeds(_: &Call) -> Result<Jsonb> {
     let caller = role::current_user();

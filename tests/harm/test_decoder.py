@@ -1,5 +1,8 @@
 """pull, row_at and the log functions decode in a background worker, so they are safe anywhere in a transaction."""
 
+import os
+from signal import SIGCONT, SIGSTOP
+
 import psycopg2
 import pytest
 
@@ -111,6 +114,33 @@ def test_a_read_that_is_stopped_consumes_nothing_and_frees_the_slot(db, signal, 
     assert caller.connection.get_backend_pid() == pids["caller"] or (signal, victim) == ("terminate", "caller")
     locker.sql("ROLLBACK")
     assert ids(pull(db)) == [1]
+
+
+@pytest.mark.parametrize("call", ["SELECT wal2cdc.pull('shop')", "CALL wal2cdc.refresh_logs()"], ids=["pull", "logs"])
+@pytest.mark.parametrize(("signal", "code"), [("cancel", "57014"), ("terminate", "57P01")])
+def test_a_decoder_that_is_stopped_at_a_full_queue_gives_the_true_error(db, signal, code, call):
+    db.sql("CREATE TYPE label AS ENUM ('a'); ALTER TABLE orders ADD label label")
+    enable(db, "orders")
+    db.sql("INSERT INTO orders SELECT generate_series(1, 2000), repeat('x', 500)")
+    caller, locker = db.connect(), db.connect()
+    locker.sql("BEGIN; LOCK pg_enum")
+    pid, waits_for = caller.pid, "SELECT wait_event FROM pg_stat_activity WHERE pid = %s"
+    with in_background(caller, call) as reading:
+        (decoder,) = wait_until(lambda: processes(db, DECODER))
+        wait_until(lambda: db.value("SELECT pg_blocking_pids(%s)", decoder))
+        wait_until(lambda: db.value(waits_for, pid) == "Extension")
+        os.kill(pid, SIGSTOP)
+        try:
+            locker.sql("ROLLBACK")
+            wait_until(lambda: db.value(waits_for, decoder) == "MessageQueuePutMessage", "the queue to fill")
+            db.sql(f"SELECT pg_{signal}_backend(%s)", decoder)
+            wait_until(lambda: not processes(db, DECODER), "the decoder to end")
+        finally:
+            os.kill(pid, SIGCONT)
+        assert reading.exception().pgcode == code
+    assert len(pull(caller)) == 2000
+    caller.sql("CALL wal2cdc.refresh_logs()")
+    assert count(db, "orders_cdc_log") == 2000
 
 
 def test_it_says_so_when_no_worker_can_be_had(new_cluster):

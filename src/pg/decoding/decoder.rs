@@ -3,10 +3,15 @@
 //! Decoding rebuilds a backend's relation cache under old catalogs, which breaks the tables that it has open or has
 //! just truncated. A decoder has none. It joins its caller's lock group, so it never waits for the caller, and sends
 //! events, warnings and errors through a queue in shared memory.
+//!
+//! A cancel or a termination can strike in the middle of a message, while the queue is full. The server then closes the
+//! queue and drops the error. So the decoder also leaves its error beside the queue.
 
 use std::ffi::{c_char, c_int};
 use std::marker::PhantomData;
 use std::ptr::null_mut;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use pgrx::pg_guard;
@@ -19,6 +24,8 @@ use crate::pg::worker::{self, Handle};
 use crate::pg::{backend, compat, encoding};
 
 const QUEUE_BYTES: usize = 512 << 10;
+/// Ample for the report of a cancel or a termination.
+const ERROR_BYTES: usize = 16 << 10;
 /// How often a caller that gets no message may look up from its waiting.
 const TICK: Duration = Duration::from_millis(100);
 /// Tells a decoder's segment from any other.
@@ -30,12 +37,22 @@ const DONE: u8 = b'c';
 const ERROR: u8 = b'E';
 const NOTICE: u8 = b'N';
 
+/// The server's `PQcommMethods`, through which a process writes to its client.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct ClientMethods {
+    before: [unsafe extern "C-unwind" fn(); 4],
+    put_message: unsafe extern "C-unwind" fn(kind: c_char, body: *const c_char, len: usize) -> c_int,
+    after: unsafe extern "C-unwind" fn(),
+}
+
 unsafe extern "C-unwind" {
+    static mut PqCommMethods: *const ClientMethods;
     fn pq_redirect_to_shm_mq(segment: *mut pg_sys::dsm_segment, queue: *mut pg_sys::shm_mq_handle);
     fn pq_parse_errornotice(message: *mut StringInfoData, report: *mut pg_sys::ErrorData);
 }
 
-/// What follows the queue in the shared segment. The job comes last.
+/// What follows the queue in the shared segment. Then come the decoder's error and the job.
 #[derive(Clone, Copy)]
 #[repr(C)]
 struct Header {
@@ -45,7 +62,19 @@ struct Header {
     job_bytes: usize,
 }
 
-const JOB_AT: usize = QUEUE_BYTES + size_of::<Header>();
+/// A copy of the decoder's first error. It is written once, the length last.
+#[repr(C)]
+struct KeptError {
+    len: AtomicUsize,
+    report: [u8; ERROR_BYTES],
+}
+
+const ERROR_AT: usize = QUEUE_BYTES + size_of::<Header>();
+const JOB_AT: usize = ERROR_AT + size_of::<KeptError>();
+
+/// In a decoder: the server's methods for a queue, and the place for the error until that has come.
+static QUEUE_METHODS: OnceLock<ClientMethods> = OnceLock::new();
+static PLACE_FOR_ERROR: AtomicPtr<KeptError> = AtomicPtr::new(null_mut());
 
 /// What a caller gets when it waits for its decoder.
 pub enum Reply<'a> {
@@ -53,13 +82,14 @@ pub enum Reply<'a> {
     Events(&'a [u8]),
     /// The last reply, with the decoder's result.
     Done(&'a [u8]),
-    /// The decoder has ended without one.
+    /// The decoder has ended with neither a result nor an error.
     BrokenOff,
 }
 
 /// A running decoder. If the caller fails or is terminated, the abort ends it and waits until the slot is free.
 pub struct Decoder<'a> {
     queue: Owned<*mut pg_sys::shm_mq_handle>,
+    error: *const KeptError,
     segment: PhantomData<&'a ()>,
 }
 
@@ -87,9 +117,11 @@ impl Decoder<'_> {
         };
         let header =
             Header { magic: MAGIC, caller: own_process(), caller_pid: backend::pid(), job_bytes: job.len() };
-        // SAFETY: the segment has room for the queue, the header and the job.
+        let error = start.wrapping_byte_add(ERROR_AT).cast::<KeptError>();
+        // SAFETY: the segment has room for the queue, the header, the error and the job.
         let queue = unsafe {
             start.byte_add(QUEUE_BYTES).cast::<Header>().write(header);
+            (&raw mut (*error).len).write(AtomicUsize::new(0));
             start.byte_add(JOB_AT).cast::<u8>().copy_from_nonoverlapping(job.as_ptr(), job.len());
             pg_sys::shm_mq_create(start, QUEUE_BYTES)
         };
@@ -100,7 +132,7 @@ impl Decoder<'_> {
             unsafe { pg_sys::on_dsm_detach(segment.get(), Some(stop), worker.into()) };
             // SAFETY: the queue is in that segment.
             let queue = Owned::acquire(|| unsafe { pg_sys::shm_mq_attach(queue, segment.get(), worker) });
-            let mut decoder = Decoder { queue, segment: PhantomData };
+            let mut decoder = Decoder { queue, error, segment: PhantomData };
             read(&mut decoder);
             // SAFETY: it is not used again.
             unsafe { pg_sys::shm_mq_detach(decoder.queue.get()) };
@@ -122,7 +154,12 @@ impl Decoder<'_> {
                     worker::wait(TICK);
                     &[]
                 }
-                _ => return Reply::BrokenOff,
+                _ => {
+                    if let Some(report) = self.kept_error() {
+                        repeat_report(report);
+                    }
+                    return Reply::BrokenOff;
+                }
             };
         match message {
             [EVENTS, events @ ..] => Reply::Events(events),
@@ -133,6 +170,13 @@ impl Decoder<'_> {
             }
             _ => Reply::Events(&[]),
         }
+    }
+
+    fn kept_error(&self) -> Option<&[u8]> {
+        // SAFETY: the segment is mapped, and `start` has set the length.
+        let len = unsafe { &(*self.error).len }.load(Ordering::Acquire);
+        // SAFETY: the decoder has written so many bytes, and writes no more.
+        (len > 0).then(|| unsafe { slice((&raw const (*self.error).report).cast(), len) })
     }
 }
 
@@ -168,6 +212,41 @@ unsafe extern "C-unwind" fn stop(_segment: *mut pg_sys::dsm_segment, worker: Dat
     }
 }
 
+/// Sends a message as the server does, but first keeps a copy of an error. It has nothing to drop, so the server may jump
+/// out of it.
+unsafe extern "C-unwind" fn put_message(kind: c_char, body: *const c_char, len: usize) -> c_int {
+    if kind.to_ne_bytes() == [ERROR] && len <= ERROR_BYTES {
+        let error = PLACE_FOR_ERROR.swap(null_mut(), Ordering::Relaxed);
+        if !error.is_null() {
+            // SAFETY: the place is known only while its segment is mapped, and has room. The server passes `len` bytes.
+            unsafe {
+                (&raw mut (*error).report).cast::<c_char>().copy_from_nonoverlapping(body, len);
+                (*error).len.store(len, Ordering::Release);
+            }
+        }
+    }
+    // SAFETY: these are the server's own arguments.
+    QUEUE_METHODS.get().map_or(0, |methods| unsafe { (methods.put_message)(kind, body, len) })
+}
+
+extern "C-unwind" fn forget_place_for_error(_segment: *mut pg_sys::dsm_segment, _: Datum) {
+    PLACE_FOR_ERROR.store(null_mut(), Ordering::Relaxed);
+}
+
+/// Has this process's error copied to `place`.
+///
+/// # Safety
+/// `place` must lie in `segment`, which is mapped. Only once in a process, after its messages are sent to the queue.
+unsafe fn keep_error_in(segment: *mut pg_sys::dsm_segment, place: *mut KeptError) {
+    // SAFETY: the caller's promise.
+    unsafe { pg_sys::on_dsm_detach(segment, Some(forget_place_for_error), Datum::null()) };
+    PLACE_FOR_ERROR.store(place, Ordering::Relaxed);
+    // SAFETY: it points to one of the server's constants.
+    let methods = *QUEUE_METHODS.get_or_init(|| unsafe { *PqCommMethods });
+    // SAFETY: the new methods are never freed.
+    unsafe { PqCommMethods = Box::leak(Box::new(ClientMethods { put_message, ..methods })) };
+}
+
 /// The process that a decoder works for. Only a new worker can have one.
 pub struct Caller {
     pub pid: i32,
@@ -198,9 +277,11 @@ impl Caller {
         let queue = unsafe { pg_sys::shm_mq_attach(start.cast(), segment, null_mut()) };
         // SAFETY: the queue is attached.
         unsafe { pg_guard_ffi_boundary(|| pq_redirect_to_shm_mq(segment, queue)) };
+        // SAFETY: the place follows the header. A process attaches once, since a queue takes one sender.
+        unsafe { keep_error_in(segment, start.byte_add(ERROR_AT).cast()) };
         // SAFETY: the group is joined only if the caller's place in shared memory is still the caller's.
         let has_joined = unsafe { pg_sys::BecomeLockGroupMember(header.caller, header.caller_pid) };
-        // SAFETY: the job follows the header, and nobody changes it.
+        // SAFETY: the job comes last, and nobody changes it.
         let job = unsafe { slice(start.byte_add(JOB_AT).cast(), header.job_bytes) };
         has_joined.then_some(Self { pid: header.caller_pid, job, _only_from_attach: () })
     }

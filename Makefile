@@ -41,13 +41,16 @@ clean:
 
 # Demos
 
-.PHONY: demo demo-kafka
+.PHONY: demo demo-kafka demo-copy
 
 demo: setup-server build
 	@$(PYTHON) -m demo.shop
 
 demo-kafka: setup-kafka setup-relay build relay
 	@$(PYTHON) -m demo.kafka_shop
+
+demo-copy: setup-server setup-relay build relay
+	@$(PYTHON) -m demo.copy_shop
 
 # Tests. TESTS narrows them to a file or directory, and PYTEST_ARGS goes to pytest.
 

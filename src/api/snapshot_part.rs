@@ -55,6 +55,7 @@ pub fn tables(options: Given, listing: Listing) -> Result<Value> {
             "has_partial_moves": has_partial_moves(&settings, plan),
             "fingerprint": sums.fingerprint(plan, &[]),
             "options": sums.all,
+            "relation": plan.relation,
         })
     };
     let tables = list(listing, (&settings, &options), (&server, &snapshot), &describe)?;

@@ -2,8 +2,7 @@
 //!
 //! A load may go on from where it was interrupted only while the table's fingerprint stays the same.
 
-use sha2::{Digest, Sha256};
-
+use crate::checksum::sum;
 use crate::options::Given;
 use crate::plan::Plan;
 
@@ -58,13 +57,6 @@ impl OptionSums {
         let filters = plan.published.iter().flat_map(|published| published.filters_of_existing());
         sum([head].into_iter().chain(columns).chain(filters.map(str::to_owned)).chain(facts.iter().cloned()))
     }
-}
-
-fn sum(texts: impl Iterator<Item = impl AsRef<str>>) -> u32 {
-    let digest =
-        texts.fold(Sha256::new(), |digest, text| digest.chain_update(text.as_ref()).chain_update([0]));
-    let digest = digest.finalize();
-    u32::from_be_bytes([digest[0], digest[1], digest[2], digest[3]])
 }
 
 #[cfg(test)]

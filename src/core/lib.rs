@@ -10,6 +10,7 @@ compile_error!("wal2cdc reads datums in their little-endian layout");
 pub mod backfill;
 pub mod cache;
 pub mod capture;
+mod checksum;
 pub mod chunk;
 mod codec;
 pub mod datum;

@@ -167,7 +167,7 @@ fn composite(columns: &[Column], json: &str) -> Result<String, Refusal> {
 }
 
 /// ISO 8601's year 0 is 1 BC, and PostgreSQL reads no sign on a year. `None` for what starts with no year.
-fn with_era(iso: &str) -> Option<String> {
+pub fn with_era(iso: &str) -> Option<String> {
     let (year, rest) = iso.split_at(1 + iso.get(1..)?.find('-')?);
     let year: i32 = year.parse().ok()?;
     Some(if year > 0 { format!("{year:04}{rest}") } else { format!("{:04}{rest} BC", 1 - i64::from(year)) })

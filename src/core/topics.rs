@@ -31,6 +31,7 @@ impl Topics {
         if settings.format != Format::Record
             || plan.source != PlanSource::Table
             || settings.logged_tables.is_some()
+            || settings.record_relation
         {
             return Ok(None);
         }

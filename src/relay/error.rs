@@ -19,6 +19,19 @@ pub struct Error {
     pub transient: bool,
     /// Set when a sink will never take a record.
     pub refused: Option<Refused>,
+    /// What else PostgreSQL said of it.
+    pub fields: Option<Box<ServerFields>>,
+}
+
+/// The fields of PostgreSQL's error that name its subject.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct ServerFields {
+    pub context: Option<String>,
+    pub column: Option<String>,
+    pub constraint: Option<String>,
+    pub schema: Option<String>,
+    pub domain: Option<String>,
 }
 
 /// Which record a sink will never take, and what has become of the others.
@@ -37,7 +50,14 @@ pub enum Refused {
 impl Error {
     /// Makes an error that needs a person: the relay stops.
     pub fn fatal(message: impl Into<String>) -> Self {
-        Self { message: message.into(), hint: None, sqlstate: None, transient: false, refused: None }
+        Self {
+            message: message.into(),
+            hint: None,
+            sqlstate: None,
+            transient: false,
+            refused: None,
+            fields: None,
+        }
     }
 
     /// Makes an error that may pass by itself: the relay reconnects and resumes from the stored position.

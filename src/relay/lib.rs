@@ -21,7 +21,7 @@ mod source;
 mod stop;
 
 pub use config::Config;
-pub use error::{Error, Result};
+pub use error::{Error, Result, ServerFields};
 pub use lsn::Lsn;
 pub use pipeline::Pipeline;
 pub use record::Record;

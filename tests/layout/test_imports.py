@@ -12,7 +12,7 @@ SOURCE = Path(__file__).parents[2] / "src"
 # Each crate's modules, from the bottom up. One may use those of its own layer and of the layers before it.
 LAYERS = {
     "core": [
-        "error json cache envelope schema model host",
+        "error json cache checksum envelope schema model host",
         "options datum literal",
         "capture codec",
         "plan",

@@ -10,7 +10,7 @@ use super::temporal::Temporal;
 use super::vector::Vector;
 use super::{Codec, TSVECTOR_SCHEMA};
 use crate::model::{TextOutput, Type, TypeKind as T};
-use crate::options::{BigintMode, HstoreMode, JsonMode, OtherTypes, ValueModes};
+use crate::options::{BigintMode, HstoreMode, JsonMode, OtherTypes, TimeMode, ValueModes};
 
 const GEOMETRIC_TYPES: [&str; 6] = ["box", "circle", "line", "lseg", "path", "polygon"];
 
@@ -73,6 +73,27 @@ impl Codec {
                 Self::GeometricBytes(output.clone(), modes.binary)
             }
             T::Composite { .. } | T::Unknown => Self::OutputBytes(output.clone(), modes.binary),
+        }
+    }
+
+    /// Chooses a codec whose string, number or boolean is text that the type's input function reads back exactly.
+    ///
+    /// Dates and timestamps keep ISO 8601's years, which spares each transaction the fixing of the output settings.
+    pub fn choose_text(data_type: &Type, modes: &ValueModes) -> Self {
+        let output = &data_type.output;
+        match data_type.kind {
+            T::Json => Self::JsonString,
+            T::Jsonb => Self::JsonbString,
+            T::Bool | T::Int2 | T::Int4 | T::Int8 | T::Oid | T::Float4 | T::Float8 => {
+                Self::choose(data_type, modes)
+            }
+            T::Text | T::Name | T::Uuid | T::Enum(_) => Self::choose(data_type, modes),
+            T::Numeric => Self::Output(output.clone(), None),
+            _ if output.function == TextOutput::GIVEN => Self::Output(output.clone(), None),
+            T::Date => Self::Temporal(Temporal::date(TimeMode::Iso)),
+            T::Timestamp => Self::Temporal(Temporal::timestamp(-1, TimeMode::Iso)),
+            T::TimestampTz => Self::Temporal(Temporal::timestamp_with_zone(-1)),
+            _ => Self::Output(TextOutput { obeys_settings: true, ..output.clone() }, None),
         }
     }
 

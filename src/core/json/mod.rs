@@ -10,7 +10,7 @@ pub(crate) use digits::{Repeated, eight_digits, four_digits, two_digits};
 pub(crate) use escape::first_special;
 pub use escape::{ascii_len, escape, escape_non_ascii, escape_twice, escaped_len, unescape_non_ascii};
 pub use members::{Members, members};
-pub(crate) use text::string_len;
+pub use text::string_len;
 pub use text::{compact, compact_without_null_members, is_object, is_valid};
 
 pub fn string(out: &mut Vec<u8>, text: &str) {

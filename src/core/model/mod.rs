@@ -71,6 +71,17 @@ pub struct Table {
     pub identity: Identity,
     /// `None` where publications have no say.
     pub published: Option<Published>,
+    pub ids: CatalogIds,
+}
+
+/// The numbers by which the catalog knows a table and its columns, whatever their names become.
+#[derive(Clone, Debug, Default)]
+pub struct CatalogIds {
+    /// The table whose name the events carry.
+    pub owner: u32,
+    pub leaf: u32,
+    /// For each attribute: its `attnum` in the owner or else 0, its declared type, and that type's modifier.
+    pub columns: Vec<(i16, u32, i32)>,
 }
 
 impl Table {

@@ -20,6 +20,7 @@ mod publications;
 mod reader;
 #[cfg(test)]
 mod reference;
+mod relation;
 mod reselect;
 mod settings;
 mod stored;

@@ -34,6 +34,7 @@ pub struct Settings {
     pub record_position: bool,
     pub record_source: bool,
     pub record_transaction: bool,
+    pub record_relation: bool,
     pub reselect: Option<Reselect>,
     pub topic_prefix: String,
     pub naming: Naming,
@@ -140,7 +141,7 @@ impl Settings {
         let outbox_tables = r.patterns(&r.value("outbox.table"))?;
         let outbox_prefixes = r.patterns(&r.value("outbox.prefix"))?;
         let topic_prefix = topic_prefix(&r.or("topic.prefix", slot))?;
-        let settings = Self {
+        let mut settings = Self {
             format: r.value("format").keyword()?,
             envelope: r.value("envelope").keyword()?,
             source_fields: source_fields(r)?,
@@ -148,6 +149,7 @@ impl Settings {
             record_position: flag("record.position")?,
             record_source: flag("record.source")?,
             record_transaction: flag("record.transaction")?,
+            record_relation: flag("record.relation")?,
             reselect: Reselect::read(r)?,
             naming: Naming::read(r, &topic_prefix)?,
             topic_prefix,
@@ -208,6 +210,9 @@ impl Settings {
             .map(|names| connector::accept(&names.name, names.text))
             .transpose()?;
         reader.finish()?;
+        if settings.record_relation {
+            return settings.keep_rows_whole(&reader).map(|()| settings);
+        }
         if settings.schema_changes && reader.preset == Preset::Flink {
             return Err(contradiction("include.schema.changes", "defaults", "Flink takes row events only."));
         }

@@ -98,6 +98,7 @@ pub static OPTIONS: &[Spec] = &[
     boolean("record.position", "false", "With format=record, adds a position object to each record, tombstones included."),
     boolean("record.source", "false", "With format=record, adds the schema, table and op to each record of a table, whatever transforms do to its value."),
     boolean("record.transaction", "false", "With record.position, adds xid and the commit's ts_us to the position of each transaction's first record."),
+    boolean("record.relation", "false", "For the relay's own reading: gives whole rows as PostgreSQL's text, with their table's description, for a copy."),
     option("record.reselect", Json, "", "For the relay's own reading: marks the values that its reselect post-processor is to fetch."),
     option("topic.prefix", Text, "", "source.name and the start of each topic. By default the slot's name."),
     option("topic.delimiter", Text, ".", "What joins the parts of a topic."),

@@ -5,6 +5,7 @@ use std::cell::OnceCell;
 use super::declared;
 use super::default::{self, Reading};
 use super::hiding::ColumnNames;
+use super::relation::cut_hex;
 use crate::codec::{Codec, Mask, Scratch, Writer};
 use crate::error::{Code, Error, Result, Written};
 use crate::host::Host;
@@ -60,6 +61,8 @@ pub struct ColumnPlan {
     pub(crate) label: Label,
     pub(crate) codec: Codec,
     pub(crate) mask: Option<Box<Mask>>,
+    /// Under `record.relation`: whether its mask leaves a `bytea`, and not text.
+    pub(super) is_cut_bytea: bool,
     /// Whether it has a mask that cannot apply to its type, and whether it is left out for that.
     pub is_unmasked: bool,
     pub is_withheld: bool,
@@ -135,6 +138,10 @@ impl ColumnPlan {
         if is_unmasked {
             report_unmasked(names, is_withheld, settings, host)?;
         }
+        let cut = cut_hex(mask.as_ref(), &codec).filter(|_| settings.record_relation);
+        let is_cut_bytea = cut.is_some();
+        let is_text = settings.record_relation && (mask.is_none() || is_cut_bytea);
+        let codec = if is_text { Codec::choose_text(&column.data_type, &settings.modes) } else { codec };
         let field = settings.naming.fields.field_name(&column.name);
         Ok(Self {
             name: column.name.clone(),
@@ -149,7 +156,8 @@ impl ColumnPlan {
             field,
             parameters: declared::parameters(column, table, &names.present, rule, settings, host)?,
             codec,
-            mask: mask.map(Box::new),
+            mask: cut.or(mask).map(Box::new),
+            is_cut_bytea,
             is_unmasked,
             is_withheld,
             missing: table.layout[column.position].missing.as_deref().map(Box::from),

@@ -6,6 +6,7 @@ mod declared;
 mod default;
 mod hiding;
 mod key;
+mod relation;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -17,6 +18,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use column::ColumnPlan;
 pub(crate) use hiding::ColumnNames;
+pub use relation::{Relation, RelationColumn};
 pub use text::TEXT_STORAGE;
 
 use crate::capture;
@@ -49,6 +51,8 @@ pub struct Plan {
     /// The sent columns of the key, or of the identity for a table without a key.
     pub(crate) key_image: Vec<usize>,
     pub(crate) logged_image: Vec<usize>,
+    /// Under `record.relation`.
+    pub relation: Option<Box<Relation>>,
     pub(crate) published: Option<Box<Published>>,
     pub(crate) storage: Vec<Storage>,
     /// The columns in events whose values may be older than their types.
@@ -148,6 +152,7 @@ impl Plan {
             identity: table.identity.clone(),
             before: settings.before.of(&names, host)?,
             after: settings.after.of(&names, host)?,
+            relation: settings.record_relation.then(|| Box::new(Relation::of(table, &columns, &sent))),
             columns,
             sent,
             key,

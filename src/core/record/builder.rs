@@ -98,6 +98,18 @@ impl RecordBuilder<'_> {
             let row = Object::new::<String>(&schema_name("Value"), None, []);
             Node::from(Object { row: Some(side), is_null: !self.kind.has_image(side), ..row }).optional(true)
         };
+        if let Some(relation) = &plan.relation {
+            let described = serde_json::to_string(relation).expect("plain data serializes");
+            let fields = [
+                ("relation", Node::Constant(Kind::String.required(), described)),
+                ("op", self.metadata("op")),
+                ("before", image(Side::Before)),
+                ("after", image(Side::After)),
+            ];
+            let (value, headers, delivery) =
+                (Some(Object::new("", None, fields).into()), Vec::new(), Vec::new());
+            return Record { topic, key: None, value, headers, delivery, is_envelope: false };
+        }
         let envelope = || {
             let mut fields = vec![
                 ("before", image(Side::Before)),

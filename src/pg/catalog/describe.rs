@@ -3,7 +3,7 @@
 use pgrx::pg_sys::{self, FormData_pg_attribute, FormData_pg_index};
 use rustc_hash::FxHashMap;
 use wal2cdc_core::capture::{Keys, UniqueIndex};
-use wal2cdc_core::model::{ColumnDefault, Table, TableName};
+use wal2cdc_core::model::{CatalogIds, ColumnDefault, Table, TableName};
 
 use super::class::Class;
 use super::invalidation::Dependency;
@@ -20,10 +20,19 @@ impl Relation<'_> {
         let mut types = TypeReader::default();
         let (layout, mut columns) = types.columns(self.layout(), 0);
         dependencies.append(&mut types.dependencies);
+        let identify = |it: &FormData_pg_attribute| (it.attnum, it.atttypid.into(), it.atttypmod);
+        let mut ids = CatalogIds {
+            owner: root.unwrap_or(self).oid(),
+            leaf: self.oid(),
+            columns: self.attributes().iter().map(identify).collect(),
+        };
         if let Some(root) = root {
             let order: FxHashMap<_, _> =
                 root.numbered_columns().map(|(number, name)| (name, number)).collect();
             columns.sort_by_key(|column| order.get(&column.name).copied());
+            for column in &columns {
+                ids.columns[column.position].0 = order.get(&column.name).copied().unwrap_or(0);
+            }
         }
         let logs_whole_row = self.class().0.relreplident as u8 == pg_sys::REPLICA_IDENTITY_FULL;
         let Keys { primary_key, unique_key, identity } = Keys::of(self.unique_indexes(), logs_whole_row);
@@ -37,6 +46,7 @@ impl Relation<'_> {
             primary_key,
             unique_key,
             identity,
+            ids,
             ..Table::default()
         }
     }

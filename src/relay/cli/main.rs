@@ -6,10 +6,11 @@ use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Arg, Command, value_parser};
+use clap::{Arg, ArgAction, Command, value_parser};
 use wal2cdc_relay::{Config, Destination, Error, Pipeline, Result, commands};
 
 const BAD_CONFIGURATION: u8 = 2;
+const COPY_DIFFERS: u8 = 3;
 
 fn main() -> ExitCode {
     let arguments = command_line().get_matches();
@@ -35,6 +36,10 @@ fn main() -> ExitCode {
         "reset" => commands::reset(&config, &mut destination),
         "skip" => commands::skip(&config, &mut destination, text("event").expect("clap requires it")),
         "status" => commands::status(&config, &mut destination),
+        "verify" => match commands::verify(&config, &mut destination, arguments.get_flag("repair")) {
+            Ok(false) => return ExitCode::from(COPY_DIFFERS),
+            outcome => outcome.map(drop),
+        },
         _ => return exit_code(run(config, destination).inspect_err(log)),
     };
     exit_code(outcome.map_err(|error| config.name_file(error)).inspect_err(print))
@@ -88,6 +93,14 @@ fn command_line() -> Command {
                     .value_name("POSITION")
                     .required(true)
                     .help("As the error printed it"),
+            ),
+        )
+        .subcommand(
+            command("verify", "Compare a PostgreSQL copy with its source, while both are being written").arg(
+                Arg::new("repair")
+                    .long("repair")
+                    .action(ArgAction::SetTrue)
+                    .help("Mend the rows that differ"),
             ),
         )
         .subcommand(command("reset", "Forget the stored position, so that the next run is a first start"))

@@ -6,7 +6,7 @@ use super::print_line;
 use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::pipeline::position::{self, Position};
-use crate::pipeline::{continuity, preflight, rehearsal};
+use crate::pipeline::{continuity, copy, preflight, rehearsal};
 use crate::sink::{Destination, TopicProblem};
 use crate::source::{Finding, Source, SourceConfig};
 use crate::stop::StopHandle;
@@ -75,6 +75,9 @@ fn try_sink(
 ) -> Result<(Option<Position>, Vec<TopicProblem>)> {
     destination.use_dead_letters(&config.dead_letters);
     let stored = position::decode_stored(destination.check(source_id)?)?;
+    if let (Some(source), Some(sink)) = (source, destination.copy()) {
+        copy::rehearse(config, source, sink, is_alone)?;
+    }
     // The source's own lines report what keeps the tables from being listed.
     let listed = source.filter(|_| destination.has_topics()).map(|source| preflight::topics(config, source));
     let topics = listed.and_then(Result::ok).unwrap_or_default();

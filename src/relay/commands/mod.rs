@@ -2,9 +2,11 @@
 
 mod backfill;
 mod check;
+mod request;
 mod reset;
 mod skip;
 mod status;
+mod verify;
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -14,6 +16,7 @@ pub use check::check;
 pub use reset::reset;
 pub use skip::skip;
 pub use status::status;
+pub use verify::verify;
 
 /// Prints a line. A reader that has gone, such as `head`, changes neither the command's work nor its exit status.
 fn print_line(line: impl Display) {

@@ -102,7 +102,7 @@ impl Config {
         let slot = slot_name(document)?;
         let converters = Converters::take(document)?;
         let sink = if has_sink {
-            Some(sink::take_config(document, &slot, converters)?)
+            Some(sink::take_config(document, (&database, &slot), provider, converters)?)
         } else {
             refuse_built_in_settings(document)?;
             None
@@ -110,6 +110,11 @@ impl Config {
         let dead_letters =
             DeadLetterConfig::take(document, sink.as_ref().is_some_and(|sink| sink.has_dead_letter_place()))?;
         refuse_shared_files(sink.iter().flat_map(|sink| sink.files()).chain(dead_letters.file()))?;
+        let is_copy = sink.as_ref().is_some_and(|sink| sink.is_copy());
+        if let Some((setting, _)) = dead_letters.file().filter(|_| is_copy) {
+            return Err(Error::fatal(format!("\"{setting}\" cannot be used for a PostgreSQL copy"))
+                .hint("A copy leaves no row out. It stops at one that is refused, and says what mends it."));
+        }
         let failover = document.boolean("slot.failover")?.unwrap_or(false);
         let snapshot_mode =
             document.keyword("snapshot.mode", &SNAPSHOT_MODES)?.unwrap_or(SnapshotMode::Initial);
@@ -118,10 +123,11 @@ impl Config {
         let decoding = DecodingPlugin::take(document)?;
         let pgoutput = PgoutputConfig::take(document)?;
         let snapshot = SnapshotConfig::take(document)?;
-        let reselect = ReselectConfig::take(document)?;
+        // A copy keeps its own value where the stream lacks one.
+        let reselect = ReselectConfig::take(document)?.filter(|_| !is_copy);
         // Last: it takes all that is left.
-        let plugin =
-            PluginOptions::take(document, &slot, converters, !has_sink || metrics.address.is_some())?;
+        let with_source = !has_sink || metrics.address.is_some();
+        let plugin = PluginOptions::take(document, &slot, converters, with_source, is_copy)?;
         let source =
             SourceConfig { database, slot, failover, decoding, plugin, pgoutput, snapshot, reselect };
         Ok(Self {
@@ -139,7 +145,8 @@ impl Config {
 }
 
 fn checksum(document: &Document) -> u32 {
-    const CONNECTIONS: [&str; 5] = ["database.", "driver.", "metrics.", "sink.kafka.", "producer.override."];
+    const CONNECTIONS: [&str; 6] =
+        ["database.", "driver.", "metrics.", "sink.kafka.", "sink.postgres.", "producer.override."];
     let counts = |setting: &&Setting| !CONNECTIONS.iter().any(|start| setting.name.starts_with(start));
     let line = |setting: &Setting| format!("{}={}", setting.name, setting.text().unwrap_or_default());
     document

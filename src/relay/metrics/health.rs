@@ -23,6 +23,8 @@ pub enum Activity {
     WaitingForTransactions,
     Loading,
     Streaming,
+    /// A copy's tables are being altered, loaded or repaired, and the stream waits.
+    Syncing,
     WaitingForSink,
 }
 
@@ -34,6 +36,7 @@ impl Activity {
             Self::WaitingForTransactions => "waiting for open transactions to end",
             Self::Loading => "sending the first load",
             Self::Streaming => "streaming",
+            Self::Syncing => "loading or repairing tables of the copy",
             Self::WaitingForSink => "waiting for the sink",
         }
     }
@@ -48,6 +51,8 @@ pub struct Health {
     pub wait: Option<(Activity, Instant)>,
     /// The last error of a run of failed sessions, and the time of the first.
     failure: Option<(String, Instant)>,
+    /// The same for what keeps a session that goes on from committing.
+    holdup: Option<(String, Instant)>,
     pub sink_error: Option<(String, Instant)>,
     /// When the stall that has been logged began, and when it was last logged.
     logged: Option<(Instant, Instant)>,
@@ -79,6 +84,7 @@ impl Default for Health {
             entered_at: now,
             wait: None,
             failure: None,
+            holdup: None,
             sink_error: None,
             logged: None,
         }
@@ -101,7 +107,11 @@ impl Health {
     }
 
     pub fn note_progress(&mut self) {
-        (self.failure, self.sink_error) = (None, None);
+        (self.failure, self.holdup, self.sink_error) = (None, None, None);
+    }
+
+    pub fn note_holdup(&mut self, message: &str, now: Instant) {
+        self.holdup = Some((message.to_owned(), self.holdup.as_ref().map_or(now, |(_, since)| *since)));
     }
 
     /// Notes why a session has ended. That a spare finds the slot taken is no failure.
@@ -113,7 +123,8 @@ impl Health {
     }
 
     pub fn assess(&mut self, now: Instant) -> State {
-        let is_delivering = matches!(self.activity, Activity::Loading | Activity::Streaming);
+        let is_delivering =
+            matches!(self.activity, Activity::Loading | Activity::Streaming | Activity::Syncing);
         if is_delivering && self.wait.is_none() && now - self.entered_at >= SETTLED {
             self.failure = None;
         }
@@ -124,7 +135,8 @@ impl Health {
             _ => None,
         };
         let waiting_for = self.wait.and_then(|(_, since)| long(since, STALL));
-        let failing_for = self.failure.as_ref().and_then(|(_, since)| long(*since, STALL));
+        let failure = self.failure.as_ref().or(self.holdup.as_ref());
+        let failing_for = failure.and_then(|(_, since)| long(*since, STALL));
         let stalled_for = self.wait.map_or(quiet_for, |_| waiting_for).max(failing_for).unwrap_or_default();
         // Short calls of the sink are part of delivering.
         let wait = self.wait.filter(|(_, since)| !is_delivering || now - *since >= SETTLED);
@@ -141,7 +153,7 @@ impl Health {
                 && self.failure.is_none()
                 && stalled_for.is_zero(),
             stalled_for,
-            cause: of_sink.or(self.failure.as_ref()).map(|(message, _)| message.clone()).or(no_rows),
+            cause: of_sink.or(failure).map(|(message, _)| message.clone()).or(no_rows),
         }
     }
 

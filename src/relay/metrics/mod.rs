@@ -102,6 +102,11 @@ impl Metrics {
         self.reconnects.inc();
     }
 
+    /// Notes an error that keeps the pipeline from committing, though its session goes on.
+    pub fn note_holdup(&self, error: &Error) {
+        lock(&self.health).note_holdup(&error.message, Instant::now());
+    }
+
     /// Notes an error that a sink is waiting out by itself.
     pub fn note_sink_error(&self, error: &Error) {
         lock(&self.health).sink_error = Some((error.message.clone(), Instant::now()));

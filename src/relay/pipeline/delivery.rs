@@ -11,6 +11,7 @@ use crate::error::{Error, Result};
 use crate::lsn::Lsn;
 use crate::metrics::Activity;
 use crate::record::Record;
+use crate::sink::postgres::PostgresSink;
 use crate::sink::{Batch, Destination, Origin, Refused};
 use crate::source::{Stream, WalMessage};
 use crate::stop::StopHandle;
@@ -72,6 +73,11 @@ impl<'a> Delivery<'a> {
         &mut self.tracker.position
     }
 
+    /// Gives the sink if it keeps a copy.
+    pub fn copy(&mut self) -> Option<&mut PostgresSink> {
+        self.destination.copy()
+    }
+
     /// Whether a stop has been requested, and may take effect now.
     ///
     /// A destination with transactions first gets the rest of a short source transaction, so that it shows whole.
@@ -90,7 +96,8 @@ impl<'a> Delivery<'a> {
         self.commit()
     }
 
-    /// Delivers the stream's next message, if one comes within a moment, and commits if that is due.
+    /// Delivers the stream's next message, if one comes within a moment, and commits if that is due. For a copy the
+    /// caller commits.
     ///
     /// Between transactions it first asks `admit`. What that turns away is returned, and stays the next message.
     pub fn advance(&mut self, admit: impl FnOnce(Upcoming) -> bool) -> Result<Option<Upcoming>> {
@@ -113,7 +120,10 @@ impl<'a> Delivery<'a> {
             self.send_changes(records, &message.data)?;
             self.tracker.pass_lsn(message.lsn, message.sent_at);
         }
-        self.commit_if_due(self.tracker.position.partial.is_none()).map(|()| None)
+        if self.copy().is_none() {
+            self.commit_if_due(self.tracker.position.partial.is_none())?;
+        }
+        Ok(None)
     }
 
     /// Moves the position up to `lsn`, which must not lie beyond what [`advance`](Self::advance) has turned away.
@@ -128,8 +138,8 @@ impl<'a> Delivery<'a> {
             return Ok(self.held.take());
         }
         self.stream.read().or_else(|error| {
-            let would_show_a_part =
-                self.destination.is_transactional() && self.tracker.position.partial.is_some();
+            let would_show_a_part = self.copy().is_some()
+                || (self.destination.is_transactional() && self.tracker.position.partial.is_some());
             if would_show_a_part { Err(error) } else { self.commit().and(Err(error)) }
         })
     }
@@ -196,12 +206,18 @@ impl<'a> Delivery<'a> {
         if self.batch.is_due(between_transactions) { self.commit() } else { Ok(()) }
     }
 
+    /// Whether a commit is due, and would store anything. It must be asked between two transactions.
+    pub fn has_due_news(&mut self) -> bool {
+        self.batch.is_due(true) && (!self.batch.is_empty() || self.tracker.position != self.committed)
+    }
+
     /// Commits the batch and the position, if there is news, and then confirms the position.
     pub fn commit(&mut self) -> Result<()> {
         let (position, metrics) = (&mut self.tracker.position, self.session.metrics);
         position.skips.forget_before(position.lsn, position.snapshot_pending);
         position.source = self.stream.state(position.lsn);
-        if self.batch.is_empty() && *position == self.committed {
+        let has_altered = self.destination.copy().is_some_and(|copy| copy.is_in_transaction());
+        if self.batch.is_empty() && *position == self.committed && !has_altered {
             self.batch.finish();
             return Ok(());
         }

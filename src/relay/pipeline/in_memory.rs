@@ -77,14 +77,17 @@ impl Shared {
             true => Destination::combined(self.clone()),
             false => Destination::new(self.clone(), self.clone()),
         };
-        let pipeline = Pipeline::new(config, destination);
+        let mut pipeline = Pipeline::new(config, destination);
         self.world().stop = pipeline.stop_handle();
         let connect = || {
             self.world().call("connect")?;
             let server = ServerInfo { end_of_wal: self.world().end_of_wal(), ..ServerInfo::default() };
             Ok(Box::new(MemorySource { shared: self.clone(), server }) as _)
         };
-        pipeline.run_from(connect, &Metrics::default(), &Backfills::default())
+        let Pipeline { config, destination, stop } = &mut pipeline;
+        let (metrics, backfills) = (&Metrics::default(), &Backfills::default());
+        let session = super::Session { config, metrics, stop, backfills, unsaved: Default::default() };
+        super::run_sessions(&session, destination, connect)
     }
 }
 

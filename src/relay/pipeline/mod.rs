@@ -2,9 +2,11 @@
 //!
 //! A pipeline runs one `session` after another. Each takes the lead, checks `continuity` and `history` against the
 //! stored `position`, sends the first `load` if one is due, and then streams through `delivery`, with any `backfill`.
+//! For a PostgreSQL `copy` the loads and the stream are that module's.
 
 pub mod backfill;
 pub mod continuity;
+pub mod copy;
 mod delivery;
 mod history;
 #[cfg(test)]
@@ -26,7 +28,7 @@ use self::backfill::Backfills;
 use self::session::Session;
 use crate::config::Config;
 use crate::error::Result;
-use crate::metrics::{Activity, Metrics};
+use crate::metrics::{Activity, Metrics, MetricsConfig};
 use crate::sink::{Destination, retry};
 use crate::source::Source;
 use crate::stop::StopHandle;
@@ -53,32 +55,48 @@ impl Pipeline {
     ///
     /// It waits out transient errors. It returns after a stop, after the snapshot under
     /// `snapshot.mode=initial_only`, or with an error that needs a person.
-    pub fn run(self) -> Result<()> {
-        let (source, stop, metrics) = (self.config.source.clone(), self.stop_handle(), Metrics::default());
-        let _watch = metrics.watch(&self.config.metrics, &source.database)?;
-        let backfills = Backfills::listen(&self.config, &metrics);
-        self.run_from(|| source.connect(&stop), &metrics, &backfills)
+    pub fn run(mut self) -> Result<()> {
+        run(&self.config, &mut self.destination, &self.stop, &self.config.metrics)
     }
+}
 
-    fn run_from(
-        self,
-        connect: impl Fn() -> Result<Box<dyn Source>>,
-        metrics: &Metrics,
-        backfills: &Backfills,
-    ) -> Result<()> {
-        let Self { config, mut destination, stop } = self;
-        let ignored = &config.source.plugin.ignored;
-        if !ignored.is_empty() {
-            info!(settings = ignored.join(", "), "these settings have no effect on the relay");
-        }
-        destination.attach(metrics, &stop);
-        destination.use_dead_letters(&config.dead_letters);
-        let session = Session { config: &config, metrics, stop: &stop, backfills, unsaved: Cell::default() };
-        let outcome = retry(&stop, metrics, || {
-            let connect = || connect().inspect_err(|_| metrics.enter(Activity::Connecting));
-            while session.run(connect()?, &mut destination)?.is_continue() {}
-            Ok(())
-        });
-        outcome.map_err(|error| config.name_file(error))
+/// Does the same with borrowed parts.
+pub fn run(
+    config: &Config,
+    destination: &mut Destination,
+    stop: &StopHandle,
+    served: &MetricsConfig,
+) -> Result<()> {
+    let metrics = Metrics::default();
+    let _watch = metrics.watch(served, &config.source.database)?;
+    let backfills = Backfills::listen(config, &metrics);
+    let session =
+        Session { config, metrics: &metrics, stop, backfills: &backfills, unsaved: Cell::default() };
+    run_sessions(&session, destination, || config.source.connect(stop))
+}
+
+fn run_sessions(
+    session: &Session,
+    destination: &mut Destination,
+    connect: impl Fn() -> Result<Box<dyn Source>>,
+) -> Result<()> {
+    let Session { config, metrics, stop, .. } = *session;
+    let ignored = &config.source.plugin.ignored;
+    if !ignored.is_empty() {
+        info!(settings = ignored.join(", "), "these settings have no effect on the relay");
     }
+    destination.attach(metrics, stop);
+    destination.use_dead_letters(&config.dead_letters);
+    let outcome = retry(stop, metrics, || {
+        let connect = || connect().inspect_err(|_| metrics.enter(Activity::Connecting));
+        loop {
+            let next = session.run(connect()?, destination);
+            // Its open transaction would keep its locks for as long as the source is away.
+            destination.copy().into_iter().for_each(|copy| copy.close());
+            if next?.is_break() {
+                return Ok(());
+            }
+        }
+    });
+    outcome.map_err(|error| config.name_file(error))
 }

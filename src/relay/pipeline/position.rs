@@ -7,6 +7,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::backfill::BackfillState;
+use super::copy::CopyState;
 use super::load::LoadState;
 use crate::error::{Error, Result};
 use crate::lsn::Lsn;
@@ -40,6 +41,8 @@ pub struct Position {
     pub backfill: BackfillState,
     #[serde(default)]
     pub skips: Skips,
+    #[serde(default, skip_serializing_if = "CopyState::is_empty")]
+    pub copy: CopyState,
     /// What the source must know to resume here.
     pub source: Option<serde_json::Value>,
 }

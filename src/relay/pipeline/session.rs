@@ -10,7 +10,7 @@ use super::backfill::Backfills;
 use super::continuity::{check_idle, check_primary, check_resumable, check_slot_kind};
 use super::delivery::Delivery;
 use super::position::{self, Position};
-use super::{history, load, preflight};
+use super::{copy, history, load, preflight};
 use crate::config::{Config, SnapshotMode};
 use crate::error::Result;
 use crate::metrics::{Activity, Metrics};
@@ -50,11 +50,12 @@ impl Session<'_> {
         }
         let confirmed = slot.as_ref().map(|slot| slot.confirmed);
         let mut snapshot_pending = load::is_due(config.snapshot_mode, stored.as_ref());
-        if is_takeover && config.snapshot_mode == SnapshotMode::Initial {
+        let is_copy = destination.copy().is_some();
+        if is_takeover && !is_copy && config.snapshot_mode == SnapshotMode::Initial {
             info!("going on from the slot that exists, with no snapshot; the backfill command sends one");
             snapshot_pending = false;
         }
-        if snapshot_pending {
+        if snapshot_pending || is_copy {
             source.check_snapshot()?;
         }
         if stored.is_none() && slot.is_none() {
@@ -62,8 +63,11 @@ impl Session<'_> {
             // After a kill, the slot that is about to be made must not pass for another program's.
             self.store(destination, None)?;
         }
-        let (mut start, snapshot) = self.prepare(&mut *source, slot, stored, snapshot_pending)?;
+        let (mut start, snapshot) = self.prepare(&mut *source, slot, stored, snapshot_pending && !is_copy)?;
+        // A copy takes its own snapshots.
+        start.snapshot_pending = snapshot_pending;
         let (confirmed, reader) = (confirmed.unwrap_or(start.lsn), source.table_reader());
+        let shows_rewrites = source.has_schema_events();
 
         // The stream runs during the snapshot too, held back: an active slot cannot be taken or dropped.
         let (mut stream, held) =
@@ -75,6 +79,9 @@ impl Session<'_> {
         info!(slot = config.source.slot, lsn = %start.lsn, "connected");
 
         let mut delivery = Delivery::new(stream, held, destination, start, self);
+        if let Some(reader) = reader.clone().filter(|_| is_copy) {
+            return copy::run(self, &mut delivery, reader, shows_rewrites);
+        }
         if let Some(snapshot) = snapshot {
             metrics.enter(Activity::Loading);
             self.backfills.before_load(&mut delivery, reader.clone(), config, stop);
@@ -156,7 +163,6 @@ impl Session<'_> {
             system_id: server.system_id.clone(),
             timeline: (!server.is_standby).then_some(server.timeline),
             slot: config.source.slot.clone(),
-            snapshot_pending,
             slot_is_disposable: earlier.slot_is_disposable
                 && config.snapshot_mode == SnapshotMode::InitialOnly,
             ..earlier

@@ -1,5 +1,6 @@
 //! One session: message framing and simple queries.
 
+mod bulk;
 mod login;
 mod requests;
 
@@ -14,6 +15,7 @@ use postgres_protocol::message::backend::{ErrorFields, Header, Message};
 use postgres_protocol::message::frontend;
 use tracing::warn;
 
+pub use self::bulk::TextArray;
 use self::requests::{Canceller, Notification};
 use super::database::{Database, Lease, Place};
 use super::row::Row;
@@ -75,7 +77,8 @@ impl Connection {
         self.all_rows()
     }
 
-    fn all_rows(&mut self) -> Result<Vec<Row>> {
+    /// Reads all rows of the query that has been started.
+    pub fn all_rows(&mut self) -> Result<Vec<Row>> {
         let mut rows = Vec::new();
         loop {
             match self.receive()? {
@@ -267,6 +270,11 @@ fn server_error(mut fields: ErrorFields) -> Error {
             b'M' | b'D' => error.message = format!("{}: {text}", error.message),
             b'H' => error.hint = Some(text),
             b'C' => error.sqlstate = Some(text),
+            b'W' => error.fields.get_or_insert_default().context = Some(text),
+            b'c' => error.fields.get_or_insert_default().column = Some(text),
+            b's' => error.fields.get_or_insert_default().schema = Some(text),
+            b'd' => error.fields.get_or_insert_default().domain = Some(text),
+            b'n' => error.fields.get_or_insert_default().constraint = Some(text),
             _ => {}
         }
     }

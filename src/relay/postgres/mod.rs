@@ -8,11 +8,15 @@ mod replication;
 mod row;
 mod server;
 mod slot;
+mod text;
 mod transport;
+mod visibility;
 
-pub use connection::{Connection, Mode};
+pub use connection::{Connection, Mode, TextArray};
 pub use database::Database;
 pub use replication::{ReplicationStream, WalMessage};
 pub use row::Row;
 pub use server::{Server, ServerInfo};
 pub use slot::{ExportedSnapshot, Slot};
+pub use text::text_settings;
+pub use visibility::Visibility;

@@ -2,6 +2,7 @@
 
 use fallible_iterator::FallibleIterator;
 use postgres_protocol::message::backend::DataRowBody;
+use serde::de::DeserializeOwned;
 
 use super::connection::unexpected_message;
 use crate::error::{Error, Result};
@@ -18,6 +19,13 @@ impl Row {
         T::from_column(bytes).ok_or_else(|| {
             let found = bytes.map_or("NULL".into(), |bytes| format!("{:?}", String::from_utf8_lossy(bytes)));
             Error::fatal(format!("PostgreSQL sent {found} where {} belongs", T::DESCRIPTION))
+        })
+    }
+
+    /// Reads a column that holds JSON.
+    pub fn json<T: DeserializeOwned>(&self, index: usize) -> Result<T> {
+        serde_json::from_slice(self.get(index)?).map_err(|cause| {
+            Error::fatal(format!("PostgreSQL sent JSON that the relay cannot read: {cause}"))
         })
     }
 

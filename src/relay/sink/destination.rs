@@ -3,6 +3,7 @@
 use tracing::warn;
 
 use super::dead_letter::{DeadLetterConfig, DeadLetterFile};
+use super::postgres::PostgresSink;
 use super::refusal::{Refusals, Sending};
 use super::{Origin, PositionStore, Rehearsal, Sink, SinkContext, Skips, TopicProblem};
 use crate::error::Result;
@@ -24,6 +25,7 @@ pub struct Destination {
 enum Parts {
     Separate(Box<dyn Sink>, Box<dyn PositionStore>),
     Combined(Box<dyn SinkAndStore>),
+    Copy(Box<PostgresSink>),
 }
 
 trait SinkAndStore: Sink + PositionStore {}
@@ -42,6 +44,15 @@ impl Destination {
     /// `flush` do nothing, `save` add the position and commit, and `open` roll back.
     pub fn combined(both: impl Sink + PositionStore + 'static) -> Self {
         Self::of(Parts::Combined(Box::new(both))).transactional(true)
+    }
+
+    pub(super) fn of_copy(sink: PostgresSink) -> Self {
+        Self::of(Parts::Copy(Box::new(sink))).transactional(true)
+    }
+
+    /// Gives the sink if it keeps a copy, whose tables the pipeline has it load and alter.
+    pub(crate) fn copy(&mut self) -> Option<&mut PostgresSink> {
+        if let Parts::Copy(sink) = &mut self.parts { Some(sink) } else { None }
     }
 
     fn of(parts: Parts) -> Self {
@@ -166,6 +177,7 @@ impl Parts {
         match self {
             Self::Separate(sink, _) => &mut **sink,
             Self::Combined(both) => &mut **both,
+            Self::Copy(both) => &mut **both,
         }
     }
 
@@ -173,6 +185,7 @@ impl Parts {
         match self {
             Self::Separate(_, store) => &mut **store,
             Self::Combined(both) => &mut **both,
+            Self::Copy(both) => &mut **both,
         }
     }
 }

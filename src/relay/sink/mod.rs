@@ -12,6 +12,7 @@ mod identity;
 mod kafka;
 mod lines;
 mod position_file;
+pub(crate) mod postgres;
 mod refusal;
 mod registry;
 mod retry;

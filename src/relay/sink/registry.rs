@@ -4,13 +4,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::lines::LineFormat;
-use super::{Destination, file, kafka, stdout};
+use super::{Destination, file, kafka, postgres, stdout};
 use crate::convert::Converters;
 use crate::error::{Error, Result};
-use crate::settings::Document;
+use crate::postgres::Database;
+use crate::settings::{ConfigProvider, Document};
 
 /// Where the settings imply several sinks, the first of these is chosen.
-static SINK_TYPES: &[SinkType] = &[kafka::TYPE, file::TYPE, stdout::TYPE];
+static SINK_TYPES: &[SinkType] = &[kafka::TYPE, file::TYPE, postgres::TYPE, stdout::TYPE];
 
 pub const POSITION_PATH: &str = "sink.position.path";
 
@@ -35,6 +36,8 @@ pub struct SinkType {
 /// The settings that are not one sink's own.
 pub struct Common<'a> {
     pub slot: &'a str,
+    pub source: &'a Database,
+    pub provider: &'a dyn ConfigProvider,
     pub converters: Converters,
     pub exactly_once: bool,
     /// `sink.position.path`.
@@ -50,12 +53,17 @@ impl Common<'_> {
 }
 
 /// One sink's settings.
-pub trait SinkConfig: Send {
+pub trait SinkConfig: Send + Sync {
     /// Makes the sink and its position store, without connecting.
     fn build(&self) -> Result<Destination>;
 
     /// Whether the settings give the sink a place of its own for dead letters.
     fn has_dead_letter_place(&self) -> bool {
+        false
+    }
+
+    /// Whether the sink keeps a copy of the tables, and so needs their whole rows and their descriptions.
+    fn is_copy(&self) -> bool {
         false
     }
 
@@ -73,7 +81,8 @@ pub trait SinkConfig: Send {
 /// Takes the chosen sink's settings from the document, and notes that those of the others have no effect.
 pub fn take_config(
     document: &mut Document,
-    slot: &str,
+    (source, slot): (&Database, &str),
+    provider: &dyn ConfigProvider,
     converters: Converters,
 ) -> Result<Box<dyn SinkConfig>> {
     let chosen = choose(document)?;
@@ -92,7 +101,7 @@ pub fn take_config(
     let keep_position = document.boolean("record.position")?.unwrap_or(false);
     let config = (chosen.configure)(
         document,
-        Common { slot, converters, exactly_once, position_path, keep_position },
+        Common { slot, source, provider, converters, exactly_once, position_path, keep_position },
     )?;
     for sink in SINK_TYPES {
         document.known_names.extend(sink.implied_by.iter().chain(sink.other_names));

@@ -4,6 +4,7 @@
 //! and `pgoutput`. Both give records as the same lines of text, made by the same encoder.
 
 mod choice;
+pub mod definitions;
 mod options;
 mod pgoutput;
 mod plugin;
@@ -79,6 +80,11 @@ pub trait Source {
     /// Whether the slot was made by another program, such as Debezium, which has sent its own snapshot.
     fn is_taken_over(&self) -> bool {
         false
+    }
+
+    /// Whether a copy's stream tells of all DDL that changes rows, as only the wal2cdc plugin's can.
+    fn has_schema_events(&self) -> bool {
+        self.plugin() == "wal2cdc"
     }
 
     /// Creates the slot and gives its first position, and if asked the snapshot at that position.

@@ -9,6 +9,8 @@ use crate::error::{Error, Result};
 use crate::settings::{Document, Setting};
 
 const DEFAULT_BATCH_BYTES: u32 = 64 * 1024;
+const RELATION: &str = "record.relation";
+const SCHEMA_CHANGES: &str = "include.schema.changes";
 /// The starts of the options that neither add a record to a transaction nor take one away.
 const NEUTRAL: [&str; 4] = ["batch.bytes", "record.", "snapshot.", "heartbeat."];
 
@@ -27,6 +29,7 @@ impl PluginOptions {
         slot: &str,
         converters: Converters,
         with_source: bool,
+        is_for_copy: bool,
     ) -> Result<Self> {
         let mut options = Map::from_iter([("slot.name".into(), slot.into())]);
         document
@@ -36,6 +39,15 @@ impl PluginOptions {
         options.insert("record.position".into(), true.into());
         if document.boolean("record.source")?.unwrap_or(with_source) {
             options.insert("record.source".into(), true.into());
+        }
+        if let Some(setting) = document.peek(RELATION) {
+            return Err(
+                Error::fatal(format!("\"{}\" is for the relay's own use", setting.key)).hint("Remove it.")
+            );
+        }
+        if is_for_copy {
+            document.ignore_prefixed(SCHEMA_CHANGES);
+            options.insert(RELATION.into(), true.into());
         }
         // Said outright, so that a feed's stored options cannot turn them on.
         for name in ["streaming", "two.phase"] {
@@ -79,6 +91,15 @@ impl PluginOptions {
         Value::from(options).to_string()
     }
 
+    /// The same for the wal2cdc plugin, whose schema events tell a copy of rows that have changed without events.
+    pub(super) fn for_plugin_stream(&self) -> String {
+        let mut options: Map<_, _> = serde_json::from_str(&self.for_stream()).unwrap_or_default();
+        if options.contains_key(RELATION) {
+            options.insert(SCHEMA_CHANGES.into(), true.into());
+        }
+        Value::from(options).to_string()
+    }
+
     /// Gives the options without those that the relay adds and a plugin of release 0.1.0 refuses.
     pub(super) fn for_first_release(&self) -> String {
         let mut options = self.members();
@@ -95,6 +116,17 @@ impl PluginOptions {
         let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
         named
             .fold(0, |sum, (name, value)| sum ^ crc32fast::hash(format!("{name}={}", text(value)).as_bytes()))
+    }
+
+    /// Sums up the masks and the lists of columns. 0 without any.
+    pub fn column_rules(&self) -> u32 {
+        let rules = self.members().into_iter().filter(|(key, _)| normalize(key).starts_with("column."));
+        rules.fold(0, |sum, (key, value)| sum ^ crc32fast::hash(format!("{key}={value}").as_bytes()))
+    }
+
+    /// Whether the file gives an option.
+    pub fn has(&self, name: &str) -> bool {
+        self.members().keys().any(|key| normalize(key) == name)
     }
 
     fn members(&self) -> Map<String, Value> {

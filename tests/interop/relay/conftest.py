@@ -7,6 +7,7 @@ import pytest
 
 from interop.relay.broker import Broker
 from interop.relay.certificates import self_signed
+from interop.relay.copies import PLUGINS, CopyRelay
 from interop.relay.process import Relay
 
 _prefixes = itertools.count(1)
@@ -38,5 +39,29 @@ def new_relay(new_db, new_cluster, tmp_path):
             else:
                 chosen = {"sink.type": sink} | ({"sink.file.path": str(folder / "events")} if sink == "file" else {})
             return relays.enter_context(Relay(db, folder, chosen | {"sink.commit.interval.ms": 20} | (settings or {})))
+
+        yield make
+
+
+@pytest.fixture(params=PLUGINS)
+def plugin(request):
+    return request.param
+
+
+@pytest.fixture
+def copy(new_db):
+    """An empty database for a copy."""
+    return new_db(extension=False)
+
+
+@pytest.fixture
+def new_copy_relay(db, copy, new_cluster, tmp_path):
+    """Makes relays from `db` to `copy` that are not started yet."""
+    numbers = itertools.count(1)
+    with contextlib.ExitStack() as relays:
+
+        def make(plugin="wal2cdc", settings=None, source=db, target=copy):
+            chosen = {"decoding.plugin": plugin} | (settings or {})
+            return relays.enter_context(CopyRelay(source, target, tmp_path / f"copy{next(numbers)}", chosen))
 
         yield make

@@ -27,8 +27,11 @@ use std::sync::Arc;
 use self::control::Listener;
 use self::desk::Desk;
 use self::flow::Flow;
+pub use self::flow::may_pass;
 pub use self::state::BackfillState;
+pub(super) use self::targets::find_tables;
 pub use self::watch::{command_for, unloaded_names};
+pub(super) use self::watermark::{NEAR_BYTES, WATERMARK};
 use super::delivery::Delivery;
 use crate::config::Config;
 use crate::error::Result;
@@ -40,7 +43,7 @@ use crate::stop::StopHandle;
 /// The requests that a pipeline has got. It outlives the sessions.
 #[derive(Default)]
 pub struct Backfills {
-    desk: Arc<Desk>,
+    pub(super) desk: Arc<Desk>,
     metrics: Metrics,
     /// Due tables whose rows the sink has refused. That ends the session, so the next one stores it.
     refused: Cell<Vec<u32>>,

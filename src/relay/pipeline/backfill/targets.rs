@@ -5,9 +5,10 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use wal2cdc_core::model::TableName;
 use wal2cdc_core::transform::Delivery;
 
-use super::catalog::lineage;
+use super::catalog::{lineage, relations};
 use super::survey::Listing;
 use crate::error::{Error, Result};
+use crate::postgres::Connection;
 use crate::source::tables::CapturedTable;
 
 /// All that is sent under one name: a table, or partitions of one. It has one pair of markers.
@@ -52,6 +53,17 @@ pub fn resolve(listing: &Listing, words: &[String]) -> Result<BTreeSet<u32>> {
         }
     }
     Ok(named)
+}
+
+/// Finds those of the captured tables that hold the rows of the tables that some words name.
+pub fn find_tables(
+    connection: &mut Connection,
+    captured: Vec<CapturedTable>,
+    words: &[String],
+) -> Result<Vec<u32>> {
+    let listing = Listing { relations: relations(connection)?, captured, ..Listing::default() };
+    let loads = loads(&listing, Some(&resolve(&listing, words)?));
+    Ok(loads.iter().flat_map(|load| &load.members).map(|member| member.oid).collect())
 }
 
 /// Gives the tables whose names stand for a table's rows: its own, and those above a partition or a child that is
@@ -204,6 +216,7 @@ mod tests {
                 hidden_columns: Vec::new(),
                 has_partial_moves: false,
                 fingerprint: 0,
+                relation: None,
             }));
         }
         listing

@@ -5,19 +5,17 @@
 //! are, and every change that they lack is still to come. The watermark is known by its position alone, so no other
 //! message can pass for it.
 
-use std::collections::HashSet;
-use std::str::FromStr;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use super::flow::{Flow, Step};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::lsn::Lsn;
 use crate::pipeline::delivery::Upcoming;
-use crate::postgres::{Connection, Mode, Row};
+use crate::postgres::{Connection, Mode, Row, Visibility};
 
 /// A snapshot is taken only when the stream is within this of the WAL's end, so that it is held only briefly.
-const NEAR_BYTES: u64 = 16 << 20;
+pub const NEAR_BYTES: u64 = 16 << 20;
 /// How long the stream stands still for delivered transactions to become visible.
 const VISIBLE_WITHIN: Duration = Duration::from_millis(200);
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
@@ -28,37 +26,8 @@ const LIMITS: &str = "SET LOCAL idle_in_transaction_session_timeout = '30s'; SET
     SET LOCAL jit = off";
 
 /// It does not wait for a synchronous standby. The encoder makes no event of a message with this prefix.
-const WATERMARK: &str = "BEGIN; SET LOCAL synchronous_commit = local; \
+pub const WATERMARK: &str = "BEGIN; SET LOCAL synchronous_commit = local; \
     SELECT pg_catalog.pg_logical_emit_message(true, 'wal2cdc.watermark', ''::text); COMMIT";
-
-/// Which transactions had ended when a snapshot was taken.
-struct Visibility {
-    xmax: u32,
-    running: HashSet<u32>,
-}
-
-impl FromStr for Visibility {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        // The stream gives only the low half of an id.
-        let xid = |digits: &str| digits.parse::<u64>().ok().map(|xid| xid as u32);
-        let parse = || {
-            let (xmax, running) = text.split_once(':')?.1.split_once(':')?;
-            Some(Self {
-                xmax: xid(xmax)?,
-                running: running.split_terminator(',').map(xid).collect::<Option<_>>()?,
-            })
-        };
-        parse().ok_or_else(|| Error::fatal(format!("PostgreSQL sent {text:?} where a snapshot belongs")))
-    }
-}
-
-impl Visibility {
-    fn sees(&self, xid: u32) -> bool {
-        (xid.wrapping_sub(self.xmax) as i32) < 0 && !self.running.contains(&xid)
-    }
-}
 
 /// What keeps a snapshot from being of use.
 enum Obstacle {
@@ -221,19 +190,5 @@ impl Sessions {
         flow.delivery.pass_to(place);
         // No WAL record starts at an odd position, so this lies between the neighbours' commits.
         Ok(Some(Lsn(place.0 - 1)))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_snapshot_sees_what_had_ended_also_across_the_wraparound() {
-        let visibility: Visibility = "4294967290:4294967300:4294967290,4294967299".parse().unwrap();
-        let seen = [4294967289, 4294967290, 4294967295, 3, 4, 5].map(|xid| visibility.sees(xid));
-        assert_eq!(seen, [true, false, true, false, false, false]);
-        assert!("7:7:".parse::<Visibility>().unwrap().sees(6));
-        assert!("7".parse::<Visibility>().is_err());
     }
 }

@@ -11,7 +11,7 @@ use crate::source::{SourceConfig, Stream};
 pub fn start(mut connection: Connection, config: &SourceConfig, from: Lsn) -> Result<ReplicationStream> {
     let mut request =
         |options: String| connection.start_replication(&config.slot, from, &[("config", &options)]);
-    match request(config.plugin.for_stream()) {
+    match request(config.plugin.for_plugin_stream()) {
         Err(error) if !error.transient && error.message.contains("\"record.") => {
             request(config.plugin.for_first_release())?;
             warn!(

@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 use postgres_protocol::escape::escape_literal;
 use serde::Deserialize;
 use wal2cdc_core::model::TableName;
+use wal2cdc_core::plan::Relation;
 use wal2cdc_core::snapshot::{ENDINGS, PartRequest};
 use wal2cdc_core::transform::Delivery;
 
@@ -36,6 +37,7 @@ struct Listed {
     has_partial_moves: bool,
     fingerprint: u32,
     options: u32,
+    relation: Option<Box<Relation>>,
 }
 
 impl From<Listed> for CapturedTable {
@@ -54,6 +56,7 @@ impl From<Listed> for CapturedTable {
             hidden_columns: listed.hidden_columns,
             has_partial_moves: listed.has_partial_moves,
             fingerprint: listed.fingerprint,
+            relation: listed.relation,
         }
     }
 }

@@ -101,6 +101,7 @@ impl Table {
                 hidden_columns,
                 has_partial_moves: false,
                 fingerprint: 0,
+                relation: None,
             };
             Part {
                 table,

@@ -4,6 +4,7 @@ pub mod keys;
 
 use postgres_protocol::escape::escape_identifier;
 use wal2cdc_core::model::TableName;
+use wal2cdc_core::plan::Relation;
 use wal2cdc_core::snapshot::Neighbour;
 use wal2cdc_core::transform::Delivery;
 
@@ -100,6 +101,8 @@ pub struct CapturedTable {
     pub has_partial_moves: bool,
     /// Sums up its names, its columns, its row filters and the options that shape its records.
     pub fingerprint: u32,
+    /// What its records say of it under `record.relation`.
+    pub relation: Option<Box<Relation>>,
 }
 
 impl CapturedTable {

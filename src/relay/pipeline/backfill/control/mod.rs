@@ -28,7 +28,7 @@ enum Message {
     Answer(Answer),
 }
 
-/// A backfill. It goes on for as long as its command stays connected.
+/// A backfill, or a copy's task. It goes on for as long as its command stays connected.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Request {
     /// The same for as long as the command runs.
@@ -38,6 +38,19 @@ pub struct Request {
     pub condition: Option<String>,
     /// The checksum of the command's settings. A relay with others does nothing.
     pub settings: u32,
+    #[serde(default)]
+    pub task: Task,
+}
+
+/// What a request is for. All but a backfill are for a PostgreSQL copy.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub enum Task {
+    #[default]
+    Backfill,
+    /// Snapshots of the source and the copy at one position, which last for as long as the command is connected.
+    Snapshots,
+    /// Making the tables with these oids equal to the source's.
+    Repair(Vec<u32>),
 }
 
 impl Request {
@@ -47,6 +60,7 @@ impl Request {
             tables: tables.to_vec(),
             condition: condition.map(Into::into),
             settings,
+            task: Task::Backfill,
         })
     }
 }
@@ -83,6 +97,11 @@ pub enum Outcome {
     /// The sink has committed them.
     Sent {
         rows: u64,
+    },
+    /// Their names, for `SET TRANSACTION SNAPSHOT`.
+    Snapshots {
+        source: String,
+        copy: String,
     },
     Failed {
         message: String,

@@ -25,6 +25,8 @@ struct Traits {
 #[derive(Default)]
 pub struct Partitions {
     by_oid: HashMap<u32, Traits>,
+    /// The one that was described last.
+    pub latest: u32,
     /// How many have each.
     counts: BTreeMap<Traits, usize>,
     /// The names under which rules hide a column, apart from the root's.
@@ -48,6 +50,7 @@ impl Partitions {
             is_captured: settings.captures(&root.name, Some(&leaf.name), host).map_err(refused)?,
             logged: (!leaf.logs_whole_row()).then(|| leaf.logged()),
         };
+        self.latest = leaf.oid;
         *self.counts.entry(traits.clone()).or_default() += 1;
         if let Some(count) = self.by_oid.insert(leaf.oid, traits).and_then(|old| self.counts.get_mut(&old)) {
             *count -= 1;

@@ -119,6 +119,7 @@ impl Planner {
             let mut table = sources.table(&description, level, &self.types, &mut parts);
             if let Some(partitions) = partitions {
                 table.identity = sources.identity(partitions.logged().as_deref());
+                table.ids.leaf = partitions.latest;
                 partitions.add_histories(&mut table);
             }
             (request.adjust)(&mut table);

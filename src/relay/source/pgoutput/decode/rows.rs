@@ -33,8 +33,11 @@ pub struct Misfit(usize);
 impl TextPlan {
     pub fn compile(table: &Table, context: &Context) -> Result<Self> {
         let plan = PreparedPlan::compile(table, &context.settings, &context.host).map_err(refused)?;
-        if let Some(column) =
-            plan.key.iter().map(|&index| &plan.columns[index]).find(|column| column.is_virtual)
+        if let Some(column) = plan
+            .key
+            .iter()
+            .map(|&index| &plan.columns[index])
+            .find(|it| it.is_virtual && plan.relation.is_none())
         {
             return Err(Error::fatal(format!(
                 "the key of table {} has the generated column \"{}\", which pgoutput does not send",

@@ -5,7 +5,7 @@ use serde_json::Value;
 use wal2cdc_core::options::{Given, Origin, Settings};
 
 use super::Decoding;
-use super::catalog::{CatalogSession, DatabaseFacts, text_settings};
+use super::catalog::{CatalogSession, DatabaseFacts};
 use super::context::Context;
 use super::decoder::Decoder;
 use super::host::refused;
@@ -15,6 +15,7 @@ use super::relations::Relations;
 use super::survey::Survey;
 use crate::error::{Error, Result};
 use crate::lsn::Lsn;
+use crate::postgres::text_settings;
 use crate::postgres::{ReplicationStream, Server};
 use crate::source::{SourceConfig, Stream, StreamStart, WalMessage};
 use crate::stop::StopHandle;

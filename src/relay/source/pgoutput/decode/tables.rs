@@ -11,10 +11,11 @@ use wal2cdc_core::fingerprint::OptionSums;
 use wal2cdc_core::host::Host;
 use wal2cdc_core::model::TableName;
 use wal2cdc_core::options::{Given, Settings};
+use wal2cdc_core::plan::Relation;
 use wal2cdc_core::snapshot::{self, Neighbour};
 
 use super::Decoding;
-use super::catalog::{Catalog, DatabaseFacts, Parts, TableFacts, TableQuery, Types, text_settings};
+use super::catalog::{Catalog, DatabaseFacts, Parts, TableFacts, TableQuery, Types};
 use super::context::Context;
 use super::describe::{Routing, Sources};
 use super::host::refused;
@@ -22,7 +23,7 @@ use super::memory::Lineage;
 use super::message::Value;
 use super::rows::{RowBuffer, TextPlan};
 use crate::error::{Error, Result};
-use crate::postgres::Connection;
+use crate::postgres::{Connection, text_settings};
 use crate::source::SourceConfig;
 use crate::source::tables::{CapturedTable, Marks, Part, TableReader, sql_name};
 
@@ -169,6 +170,10 @@ impl Tables {
                         hidden_columns: columns.filter(|name| !in_clear.contains(&name.as_str())).collect(),
                         has_partial_moves: snapshot::has_partial_moves(settings, plan),
                         fingerprint: self.fingerprint(&readable, &facts)?,
+                        relation: plan.relation.clone().map(|relation| {
+                            let row_filter = Relation::sum_filters(&readable.filter_trees(&facts));
+                            Box::new(Relation { row_filter, ..*relation })
+                        }),
                     };
                     ranked.push((snapshot::rank(settings, plan, host).map_err(refused)?, table));
                 }

@@ -14,7 +14,7 @@ mod wildcards;
 use std::cell::Cell;
 use std::collections::BTreeSet;
 
-use wal2cdc_core::model::{Attribute as StoredAttribute, Table};
+use wal2cdc_core::model::{Attribute as StoredAttribute, CatalogIds, Table};
 use wal2cdc_core::plan::TEXT_STORAGE;
 
 pub use self::columns::without_composites;
@@ -156,6 +156,9 @@ impl<'a> Sources<'a> {
     /// Makes the table whose events carry the name at `level` of its lineage. Its types must have been loaded.
     pub fn table(&self, description: &Description, level: usize, types: &Types, parts: &mut Parts) -> Table {
         let root = description.lineage.at(level);
+        let identify = |(position, source): (usize, &SourceColumn)| {
+            (self.number(position, root).unwrap_or(0), source.column.type_oid, source.column.modifier)
+        };
         let mut table = Table {
             oid: self.relation.oid,
             name: root.map_or_else(|| self.relation.name.clone(), |root| root.name()),
@@ -168,6 +171,11 @@ impl<'a> Sources<'a> {
                 .into_iter()
                 .map(|position| self.column(position, types, parts))
                 .collect(),
+            ids: CatalogIds {
+                owner: root.map_or(self.relation.oid, |root| root.0),
+                leaf: self.relation.oid,
+                columns: self.columns.iter().enumerate().map(identify).collect(),
+            },
             ..Table::default()
         };
         self.add_keys(&mut table, description);

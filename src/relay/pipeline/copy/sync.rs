@@ -1,0 +1,225 @@
+//! Runs a sync at a cut, and tries again after what may pass.
+
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+use tracing::subscriber::NoSubscriber;
+use tracing::{info, warn};
+
+use super::Driver;
+use super::cut::{self, Look};
+use crate::config::Config;
+use crate::error::{Error, Result};
+use crate::lsn::Lsn;
+use crate::metrics::Activity;
+use crate::pipeline::backfill::may_pass;
+use crate::pipeline::load::LoadState;
+use crate::pipeline::session::Session;
+use crate::postgres::Connection;
+use crate::sink::Sink;
+use crate::sink::postgres::{Cut, Extent, Open, PostgresSink, Reading, StreamFacts};
+use crate::source::tables::{TableReader, sql_name};
+use crate::source::{Source, SourceConfig, definitions};
+use crate::stop::StopHandle;
+
+/// A table that migrations have overtaken this often is locked before the next snapshot is taken.
+const FAILURES_BEFORE_LOCK: u32 = 3;
+/// An error that a migration may have caused is lasting once it has come this often.
+const MAX_DOUBTFUL_FAILURES: u32 = 12;
+const RETRY_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// A sync is followed by a rest as long as itself, so that a table that is due again and again does not tie up the source.
+const LONGEST_REST: Duration = Duration::from_secs(30);
+/// How often the first load commits the tables that are finished, and how often progress is logged.
+const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
+const LOG_INTERVAL: Duration = Duration::from_secs(10);
+
+/// Makes or takes the tables as they are today, without their rows.
+fn make_tables(
+    sink: &mut Open,
+    config: &SourceConfig,
+    reader: &dyn TableReader,
+    stop: &StopHandle,
+    loads: bool,
+) -> Result<()> {
+    let connection = &mut cut::begin(config, stop)?;
+    let (place, captured) = ((cut::visibility(connection)?, Lsn::default()), reader.tables(connection)?);
+    let stream = StreamFacts { shows_rewrites: false, rules: config.plugin.column_rules() };
+    let cut = sink.describe(connection, captured, place, stream)?;
+    for table in sink.follow(&cut, connection, stop)? {
+        if !(loads && cut.members[&table].iter().all(|member| member.is_in_snapshot)) {
+            sink.sync_table(
+                &cut,
+                table,
+                Extent::NoRows,
+                &mut Reading { connection, reader, progress: &drop },
+                stop,
+            )?;
+        }
+    }
+    Ok(())
+}
+
+/// Tries what a start would do to the copy's tables, and rolls it back. With a relay running it only connects.
+pub fn rehearse(config: &Config, source: &dyn Source, sink: &mut PostgresSink, is_alone: bool) -> Result<()> {
+    let mut rehearse = || {
+        sink.open()?;
+        source.check_snapshot()?;
+        let (Some(reader), true) = (source.table_reader(), is_alone) else { return Ok(()) };
+        sink.begin(&config.source.id(source.server()))?;
+        let sink = sink.session()?;
+        // A copy that has begun follows its source only at the right place in the stream.
+        if sink.has_tables() {
+            return Ok(());
+        }
+        sink.is_rehearsal = true;
+        let make = || make_tables(sink, &config.source, &*reader, &StopHandle::default(), false);
+        match tracing::subscriber::with_default(NoSubscriber::new(), make) {
+            Err(error) if may_pass(&error) => Ok(()),
+            made => made,
+        }
+    };
+    let rehearsed = rehearse();
+    sink.close();
+    rehearsed
+}
+
+impl Driver<'_, '_> {
+    /// Makes the tables that the first load leaves out, before the stream brings their changes.
+    pub(super) fn make_empty_tables(&mut self) -> Result<()> {
+        let (&Session { config, stop, .. }, reader, loads) =
+            (self.session, self.reader.clone(), self.is_loading());
+        match make_tables(self.sink()?, &config.source, &*reader, stop, loads) {
+            Err(error) if may_pass(&error) => Err(Error { transient: true, ..error }),
+            made => made.and_then(|()| self.commit_anyway()),
+        }
+    }
+
+    pub(super) fn sync(&mut self) -> Result<()> {
+        let mut digest = None;
+        let error = match self.try_sync(&mut digest)? {
+            Ok(()) => return Ok(()),
+            Err(error) => error,
+        };
+        if self.session.stop.is_requested() || self.sink().is_err() {
+            return Err(error);
+        }
+        // A migration after the snapshot can cause almost any error.
+        let mut is_overtaken =
+            || Ok::<_, Error>(Some(self.sink()?.source.read(Look::take)?.digest) != digest);
+        if !may_pass(&error) && !(is_overtaken()? && self.failures < MAX_DOUBTFUL_FAILURES) {
+            // The tables that are loaded need not be loaded again.
+            return if self.is_loading() { self.commit_anyway().and(Err(error)) } else { Err(error) };
+        }
+        self.failures += 1;
+        let pause = RETRY_PAUSE.saturating_mul(1 << self.failures.min(10)).min(LONGEST_PAUSE);
+        if self.failures > FAILURES_BEFORE_LOCK {
+            warn!(
+                hint = error.hint,
+                retry_in_ms = pause.as_millis() as u64,
+                "the copy waits: {}",
+                error.message
+            );
+            self.session.metrics.note_holdup(&error);
+        }
+        self.sync_at = Instant::now() + pause;
+        if self.is_loading() { self.commit_anyway() } else { Ok(()) }
+    }
+
+    /// The outer error is the stream's or a commit's, and ends the session. `digest` is set to the catalog's at the cut.
+    fn try_sync(&mut self, digest: &mut Option<String>) -> Result<Result<()>> {
+        let only = self.failed_table.take().filter(|_| self.failures >= FAILURES_BEFORE_LOCK);
+        let (mut connection, cut) =
+            match self.describe(only.as_ref().map_or(&[], |(_, members)| members), digest) {
+                Ok(described) => described,
+                Err(error) => return Ok(Err(error)),
+            };
+        let is_exact = self.stream_while(cut.until, |xid| cut.visibility.sees(xid))?;
+        let (started, &Session { metrics, stop, .. }) = (Instant::now(), self.session);
+        let mut tables = match self.sink()?.follow(&cut, &mut connection, stop) {
+            Ok(tables) => tables,
+            Err(error) => return Ok(Err(error)),
+        };
+        // A table that is locked is seen to alone, so that its lock is soon given up.
+        let is_whole = only.is_none();
+        tables.retain(|table| only.as_ref().is_none_or(|(only, _)| only == table));
+        let mut committed_at = started;
+        for (done, &table) in tables.iter().enumerate() {
+            metrics.enter(Activity::Syncing);
+            let place = format!("{} (table {} of {})", cut.name(table), done + 1, tables.len());
+            if let Err(error) = self.sync_table(&mut connection, &cut, table, &place) {
+                self.failed_table =
+                    Some((table, cut.members[&table].iter().map(|member| sql_name(&member.name)).collect()));
+                return Ok(Err(error));
+            }
+            if self.is_loading() && committed_at.elapsed() >= COMMIT_INTERVAL {
+                self.commit_anyway()?;
+                committed_at = Instant::now();
+            }
+        }
+        (self.failures, self.wanted_since) = (0, None);
+        if !is_whole {
+            return Ok(Ok(()));
+        }
+
+        self.sync_at = Instant::now()
+            + started.elapsed().min(LONGEST_REST)
+                * u32::from(!self.is_loading() && !self.served.wants_sync());
+        self.synced = digest.clone().unwrap_or_default();
+        self.look.digest.clone_from(&self.synced);
+        let sink = self.sink()?;
+        (sink.is_behind, sink.wants_sync) = (false, false);
+        let position = self.delivery.position();
+        if std::mem::take(&mut position.snapshot_pending) {
+            info!(rows = position.load.rows, "snapshot finished");
+            (position.load, position.copy.is_load_begun) = (LoadState::default(), false);
+        }
+        self.commit_anyway()?;
+        self.answer(connection, &cut, is_exact).map(Ok)
+    }
+
+    fn describe(&mut self, locked: &[String], digest: &mut Option<String>) -> Result<(Connection, Cut)> {
+        let (mut connection, visibility) = self.take_snapshot(locked)?;
+        *digest = Some(definitions::digest(&mut connection)?);
+        // A missing privilege should not show only after hours of loading.
+        if self.is_loading() && self.failures == 0 {
+            connection.execute("SAVEPOINT listing")?;
+            self.reader.snapshot_tables(&mut connection)?;
+            connection.execute("ROLLBACK TO listing; RELEASE listing")?;
+        }
+        let (captured, until, stream) =
+            (self.reader.tables(&mut connection)?, self.write_watermark()?, self.facts);
+        let cut = self.sink()?.describe(&mut connection, captured, (visibility, until), stream)?;
+        Ok((connection, cut))
+    }
+
+    fn sync_table(&mut self, connection: &mut Connection, cut: &Cut, table: u32, place: &str) -> Result<()> {
+        let (&Session { metrics, stop, backfills, .. }, reader) = (self.session, self.reader.clone());
+        let (request, logged_at) = (self.served.id().to_owned(), Cell::new(Instant::now()));
+        let progress = |words: String| {
+            if logged_at.get().elapsed() >= LOG_INTERVAL {
+                logged_at.set(Instant::now());
+                info!("syncing {place}: {words}");
+            }
+            backfills.desk.set_progress(&request, Some(format!("syncing {place}: {words}")));
+        };
+        progress("starting".into());
+        let synced = self.sink()?.sync_table(
+            cut,
+            table,
+            Extent::Rows,
+            &mut Reading { connection, reader: &*reader, progress: &progress },
+            stop,
+        );
+        backfills.desk.set_progress(&request, None);
+        let rows = synced?;
+        self.served.rows += rows;
+        if self.is_loading() {
+            self.delivery.position().load.rows += rows;
+            metrics.snapshot_rows.inc_by(rows);
+        } else {
+            metrics.backfill_rows.inc_by(rows);
+        }
+        Ok(())
+    }
+}

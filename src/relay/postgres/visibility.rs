@@ -1,0 +1,52 @@
+//! Which transactions a snapshot sees.
+
+use std::collections::BTreeSet;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+
+/// Which transactions had ended when a snapshot was taken. It is read from the text of `pg_current_snapshot()`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Visibility {
+    xmax: u32,
+    running: BTreeSet<u32>,
+}
+
+impl FromStr for Visibility {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        // The stream gives only the low half of an id.
+        let xid = |digits: &str| digits.parse::<u64>().ok().map(|xid| xid as u32);
+        let parse = || {
+            let (xmax, running) = text.split_once(':')?.1.split_once(':')?;
+            Some(Self {
+                xmax: xid(xmax)?,
+                running: running.split_terminator(',').map(xid).collect::<Option<_>>()?,
+            })
+        };
+        parse().ok_or_else(|| Error::fatal(format!("PostgreSQL sent {text:?} where a snapshot belongs")))
+    }
+}
+
+impl Visibility {
+    pub fn sees(&self, xid: u32) -> bool {
+        (xid.wrapping_sub(self.xmax) as i32) < 0 && !self.running.contains(&xid)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_snapshot_sees_what_had_ended_also_across_the_wraparound() {
+        let visibility: Visibility = "4294967290:4294967300:4294967290,4294967299".parse().unwrap();
+        let seen = [4294967289, 4294967290, 4294967295, 3, 4, 5].map(|xid| visibility.sees(xid));
+        assert_eq!(seen, [true, false, true, false, false, false]);
+        assert!("7:7:".parse::<Visibility>().unwrap().sees(6));
+        assert!("7".parse::<Visibility>().is_err());
+    }
+}

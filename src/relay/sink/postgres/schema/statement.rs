@@ -1,0 +1,98 @@
+//! Runs DDL in the copy, and explains what is refused.
+
+use postgres_protocol::escape::{escape_identifier, escape_literal};
+use tracing::{info, warn};
+
+use super::super::Ddl;
+use super::super::session::attempt;
+use crate::error::{Error, LOCK_NOT_AVAILABLE, Result};
+use crate::postgres::Connection;
+
+/// Readers queue behind DDL that waits, so it gives way and is tried again.
+pub(super) const LOCK_TIMEOUT: &str = "lock_timeout = '500ms'";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Statement {
+    /// The first that succeeds will do.
+    pub ways: Vec<String>,
+    /// Whether the copy's rows cannot be right without it.
+    pub is_needed: bool,
+}
+
+impl Statement {
+    pub fn needed(sql: String) -> Self {
+        Self { ways: vec![sql], is_needed: true }
+    }
+
+    pub fn optional(sql: String) -> Self {
+        Self { ways: vec![sql], is_needed: false }
+    }
+
+    pub fn or(mut self, sql: String) -> Self {
+        self.ways.push(sql);
+        self
+    }
+
+    /// Makes a schema, unless it exists: `IF NOT EXISTS` would still take the right to create one.
+    pub fn for_schema(connection: &mut Connection, schema: &str) -> Result<Option<Self>> {
+        let name = escape_identifier(schema);
+        let is_missing = format!("SELECT to_regnamespace({}) IS NULL", escape_literal(&name));
+        Ok(connection
+            .query_one(&is_missing)?
+            .get::<bool>(0)?
+            .then(|| Self::needed(format!("CREATE SCHEMA {name}"))))
+    }
+}
+
+/// Runs statements for `subject`, a table or a type, in the open transaction.
+pub fn run(connection: &mut Connection, ddl: Ddl, subject: &str, statements: &[Statement]) -> Result<()> {
+    if ddl == Ddl::None {
+        return refuse_needed(subject, statements);
+    }
+    for statement in statements {
+        let mut first_error = None;
+        for sql in &statement.ways {
+            let timed = format!("SET LOCAL {LOCK_TIMEOUT}; {sql}; SET LOCAL lock_timeout = 0");
+            match attempt(connection, |connection| connection.execute(&timed))? {
+                Ok(()) => {
+                    info!("the copy: {sql}");
+                    first_error = None;
+                    break;
+                }
+                Err(error) if error.transient || error.has_sqlstate(LOCK_NOT_AVAILABLE) => {
+                    return Err(explain(subject, sql, error));
+                }
+                Err(error) => drop(first_error.get_or_insert(explain(subject, sql, error))),
+            }
+        }
+        match first_error {
+            Some(error) if statement.is_needed => return Err(error),
+            Some(error) => warn!(statement = statement.ways[0], "going on, although {}", error.message),
+            None => {}
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn refuse_needed(subject: &str, statements: &[Statement]) -> Result<()> {
+    let needed = statements.iter().filter(|statement| statement.is_needed);
+    let script: Vec<_> = needed.map(|statement| format!("{};", statement.ways[0])).collect();
+    if script.is_empty() {
+        return Ok(());
+    }
+    Err(Error::fatal(format!("the copy does not fit {subject}, and sink.postgres.ddl is none"))
+        .hint(format!("Run this in the copy's database, and start the relay again: {}", script.join(" "))))
+}
+
+pub(super) fn explain(subject: &str, sql: &str, error: Error) -> Error {
+    if error.has_sqlstate(LOCK_NOT_AVAILABLE) {
+        return Error::transient(format!(
+            "the copy's {subject} must be altered, and another session is using it"
+        ));
+    }
+    let message = format!("the copy cannot follow {subject}: {}", error.message);
+    let hint = format!(
+        "Mend the cause in the copy's database, or run this there, and start the relay again: {sql};"
+    );
+    Error { message, hint: Some(hint), ..error }
+}

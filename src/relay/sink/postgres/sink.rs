@@ -1,0 +1,176 @@
+//! The sink as the pipeline sees it.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::PostgresConfig;
+use super::schema::CopyTable;
+use super::session::{self, Session, closed, of_copy};
+use super::source::SourceCatalog;
+use super::state::{self, Checkpoint, State};
+use super::stream::Batch;
+use crate::error::Result;
+use crate::lsn::Lsn;
+use crate::postgres::{Connection, Visibility};
+use crate::record::Record;
+use crate::sink::{PositionStore, Sink};
+
+/// Tables that were loaded under a snapshot which may show some transactions that the stream has yet to bring.
+///
+/// Transactions do not become visible in exactly the order of their commits. It is stored with the position.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ahead {
+    pub visibility: Visibility,
+    /// All that it shows committed before this.
+    pub until: Lsn,
+    pub tables: BTreeSet<u32>,
+}
+
+pub struct PostgresSink {
+    pub(super) config: PostgresConfig,
+    /// Between `open` and `load`.
+    connected: Option<(Connection, SourceCatalog)>,
+    open: Option<Open>,
+}
+
+/// The sink during one session of the pipeline.
+pub struct Open {
+    pub(super) config: PostgresConfig,
+    pub(super) session: Session,
+    pub(super) state: State,
+    pub(super) batch: Batch,
+    /// The copy's tables that have been looked up since the last sync.
+    pub(super) tables: HashMap<u32, Arc<CopyTable>>,
+    pub(super) due: BTreeSet<u32>,
+    /// Another relay's own tables, where the source is a copy itself.
+    pub(super) ignored: HashSet<u32>,
+    /// Whether the transaction is to be rolled back, so that nothing may be done outside it.
+    pub is_rehearsal: bool,
+    pub source: SourceCatalog,
+    pub ahead: Vec<Ahead>,
+    /// Whether changes have been passed over, so that a commit would show a part of a transaction.
+    pub is_behind: bool,
+    /// Whether the stream has shown a migration.
+    pub wants_sync: bool,
+}
+
+impl PostgresSink {
+    pub(super) fn new(config: PostgresConfig) -> Self {
+        Self { config, connected: None, open: None }
+    }
+
+    /// Gives the sink's session, unless it has lost its connection.
+    pub fn session(&mut self) -> Result<&mut Open> {
+        self.open.as_mut().filter(|open| !open.session.is_abandoned()).ok_or_else(closed)
+    }
+
+    pub fn is_in_transaction(&self) -> bool {
+        self.open.as_ref().is_some_and(|open| open.session.is_in_transaction)
+    }
+
+    /// Rolls back what is not committed.
+    pub fn close(&mut self) {
+        (self.connected, self.open) = (None, None);
+    }
+
+    /// Opens a connection of the caller's own to the copy.
+    pub fn connect(&self) -> Result<Connection> {
+        session::connect(&self.config.copy)
+    }
+
+    /// Begins a session without fencing another, in a transaction that is left open.
+    pub fn begin(&mut self, source_id: &str) -> Result<Option<Vec<u8>>> {
+        let (connection, source) = self.connected.take().ok_or_else(closed)?;
+        let mut session = Session::new(connection);
+        let read = |connection: &mut Connection| {
+            state::install(connection, &self.config)?;
+            Ok((State::read(connection, source_id)?, Checkpoint::read(connection, source_id)?))
+        };
+        let (state, checkpoint) = read(session.transaction()?).map_err(of_copy)?;
+        let (position, due) = checkpoint.map(|it| (it.position, it.due)).unzip();
+        self.open = Some(Open {
+            config: self.config.clone(),
+            session,
+            state,
+            batch: Batch::default(),
+            tables: HashMap::new(),
+            due: due.unwrap_or_default(),
+            ignored: HashSet::new(),
+            is_rehearsal: false,
+            source,
+            ahead: Vec::new(),
+            is_behind: false,
+            wants_sync: true,
+        });
+        Ok(position)
+    }
+}
+
+impl Open {
+    pub fn has_due(&self) -> bool {
+        !self.due.is_empty()
+    }
+
+    pub fn has_tables(&self) -> bool {
+        !self.state.tables.is_empty()
+    }
+
+    /// Makes the tables due that are, or have as a member, one that `is_meant`.
+    pub fn make_due_where(&mut self, is_meant: impl Fn(u32) -> bool, cause: &str) {
+        let definitions = self.state.tables.values().map(|entry| &entry.definition);
+        let meant =
+            definitions.filter(|table| is_meant(table.oid) || table.members.keys().any(|oid| is_meant(*oid)));
+        meant
+            .map(|table| table.oid)
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|table| self.make_due(table, cause));
+    }
+}
+
+impl Sink for PostgresSink {
+    fn check(&mut self) -> Result<()> {
+        self.connect().map(drop)
+    }
+
+    fn open(&mut self) -> Result<()> {
+        self.close();
+        let (mut copy, mut source) = (self.connect()?, SourceCatalog::new(self.config.source.clone()));
+        source.read(|source| session::check_target(&self.config, source, &mut copy))?;
+        self.connected = Some((copy, source));
+        Ok(())
+    }
+
+    fn send(&mut self, records: &[Record]) -> Result<()> {
+        let open = self.session()?;
+        records.iter().try_for_each(|record| open.take(record))
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.session()?.write_all()
+    }
+}
+
+impl PositionStore for PostgresSink {
+    fn load(&mut self, source_id: &str) -> Result<Option<Vec<u8>>> {
+        let (connection, _) = self.connected.as_mut().ok_or_else(closed)?;
+        session::fence(connection, source_id).map_err(of_copy)?;
+        let position = self.begin(source_id)?;
+        self.session()?.session.commit().map(|()| position)
+    }
+
+    fn peek(&mut self, source_id: &str) -> Result<Option<Vec<u8>>> {
+        Ok(Checkpoint::read(&mut self.connect()?, source_id)
+            .map_err(of_copy)?
+            .map(|checkpoint| checkpoint.position))
+    }
+
+    fn save(&mut self, position: &[u8]) -> Result<()> {
+        let open = self.session()?;
+        open.state.save_position(open.session.transaction()?, position, &open.due).map_err(of_copy)?;
+        open.batch.note_commit();
+        open.session.commit()
+    }
+}

@@ -1,0 +1,261 @@
+//! Writes summed-up changes: deletes, then rows that change their key, then other updates, then inserts.
+
+use std::collections::BTreeMap;
+
+use super::super::schema::{CopyColumn, list};
+use super::super::session::{Unapplied, attempt};
+use super::changes::{Changes, Pending};
+use super::mapping::{Layout, Matching};
+use super::values::{Value, Values, write_line};
+use crate::error::{Error, Result};
+use crate::postgres::{Connection, TextArray};
+
+/// Writes each table's changes, or none of them. The tables are tried one by one only if that fails for all together.
+pub fn write(connection: &mut Connection, tables: &BTreeMap<u32, Changes>) -> Result<Unapplied> {
+    let mut unapplied = Unapplied::new();
+    if attempt(connection, |connection| tables.values().try_for_each(|changes| apply(connection, changes)))?
+        .is_ok()
+    {
+        return Ok(unapplied);
+    }
+    for (table, changes) in tables {
+        match attempt(connection, |connection| apply(connection, changes))? {
+            Err(error) if error.transient => return Err(error),
+            applied => unapplied.extend(applied.err().map(|error| (*table, error.message))),
+        }
+    }
+    Ok(unapplied)
+}
+
+fn apply(connection: &mut Connection, changes: &Changes) -> Result<()> {
+    let layout = &*changes.layout;
+    if changes.is_emptied {
+        // TRUNCATE would wait for readers, and show an empty table to their earlier snapshots.
+        connection.execute(&format!("DELETE FROM {}", layout.table.rows()))?;
+    }
+    let live = changes.rows.iter().filter(|pending| pending.count > 0);
+    match &layout.matching {
+        Matching::Key { key, is_unique } => {
+            let mut writer = KeyedWriter { connection, layout, key, is_unique: *is_unique };
+            let must_replace = writer.must_replace();
+            let updated = live.clone().filter(|pending| pending.origin.is_some());
+            let (replaced, updated): (Vec<_>, Vec<_>) =
+                updated.partition(|pending| must_replace || pending.is_moved);
+            writer.delete(&changes.deleted)?;
+            writer.replace(&replaced)?;
+            writer.update(&updated)?;
+        }
+        Matching::Row { indexed } => delete_equal(connection, layout, indexed, &changes.rows)?,
+        Matching::Nothing => {}
+    }
+    let mut lines = Vec::new();
+    for pending in live.filter(|pending| pending.origin.is_none()) {
+        (0..pending.count).for_each(|_| write_line(layout.pick(pending.row.iter()), &mut lines));
+    }
+    if lines.is_empty() {
+        return Ok(());
+    }
+    connection.copy_in(&format!("COPY {} FROM STDIN", layout.target(&layout.table.name)), &lines)
+}
+
+/// Rows as arrays, one for each named column, which a statement reads as the table `s`.
+struct Arrays {
+    names: Vec<String>,
+    arrays: Vec<TextArray>,
+}
+
+impl Arrays {
+    fn new(names: impl IntoIterator<Item = String>) -> Self {
+        let names: Vec<_> = names.into_iter().collect();
+        Self { arrays: vec![TextArray::default(); names.len()], names }
+    }
+
+    fn push<'a>(&mut self, values: impl Iterator<Item = Value<'a>>) {
+        self.arrays.iter_mut().zip(values).for_each(|(array, value)| array.push(value.text()));
+    }
+
+    fn source(&self) -> String {
+        let parameters = (1..=self.names.len()).map(|number| format!("${number}::text[]"));
+        format!("unnest({}) WITH ORDINALITY AS s ({}, n)", list(parameters), self.names.join(", "))
+    }
+}
+
+fn numbered(prefix: &str, count: usize) -> impl Iterator<Item = String> {
+    (0..count).map(move |index| format!("{prefix}{index}"))
+}
+
+fn equals(column: &CopyColumn, value: &str) -> String {
+    format!("t.{} OPERATOR({}.=) {value}::{}", column.sql_name(), column.operator_schema, column.base_type)
+}
+
+fn unexpected_count() -> Error {
+    Error::fatal("a change did not find exactly one row")
+}
+
+struct KeyedWriter<'a> {
+    connection: &'a mut Connection,
+    layout: &'a Layout,
+    key: &'a [usize],
+    is_unique: bool,
+}
+
+impl KeyedWriter<'_> {
+    /// Whether an `UPDATE` could fail although the rows are valid in the end, as when two exchange a unique value.
+    fn must_replace(&self) -> bool {
+        let Layout { table, columns, .. } = self.layout;
+        let has_key = |names: &[String]| self.key.iter().all(|&index| names.contains(&columns[index].name));
+        table.indexes.iter().any(|index| index.is_unique && !has_key(&index.columns))
+            || self.layout.written().any(|(index, column)| column.is_identity && !self.key.contains(&index))
+    }
+
+    fn has_key(&self) -> String {
+        let terms = self
+            .key
+            .iter()
+            .enumerate()
+            .map(|(at, &index)| equals(&self.layout.columns[index], &format!("s.k{at}")));
+        terms.collect::<Vec<_>>().join(" AND ")
+    }
+
+    /// A row that is missing already does no harm.
+    fn delete(&mut self, keys: &[Values]) -> Result<()> {
+        if keys.is_empty() {
+            return Ok(());
+        }
+        let mut arrays = Arrays::new(numbered("k", self.key.len()));
+        keys.iter().for_each(|key| arrays.push(key.iter()));
+        let sql = format!(
+            "DELETE FROM {} t USING {} WHERE {}",
+            self.layout.table.rows(),
+            arrays.source(),
+            self.has_key()
+        );
+        let (count, expected) = (self.connection.execute_on(&sql, &arrays.arrays)?, keys.len() as u64);
+        if count == expected || (count < expected && self.is_unique) {
+            Ok(())
+        } else {
+            Err(unexpected_count())
+        }
+    }
+
+    /// Gives each row's old key, its values, and in `lacks` a 1 for each that is unchanged. Also gives the SQL for each
+    /// column's new value, in which `kept` names the copy's own.
+    fn arrays(&self, rows: &[&Pending], kept: impl Fn(usize) -> String) -> (Arrays, Vec<String>) {
+        let width = self.layout.columns.len();
+        let mut arrays =
+            Arrays::new(numbered("k", self.key.len()).chain(numbered("c", width)).chain(["lacks".into()]));
+        let mut is_ever_lacking = vec![false; width];
+        for Pending { origin, row, .. } in rows {
+            let mut lacks = Value::Null;
+            if !row.is_whole() {
+                let marks: Vec<_> = row.iter().map(|value| value == Value::Unchanged).collect();
+                is_ever_lacking.iter_mut().zip(&marks).for_each(|(ever, now)| *ever |= now);
+                lacks = Value::Text(marks.into_iter().map(|mark| b'0' + u8::from(mark)).collect());
+            }
+            arrays.push(origin.iter().flat_map(Values::iter).chain(row.iter()).chain([lacks]));
+        }
+        let value = |(index, column): (usize, &CopyColumn)| match format!("s.c{index}::{}", column.base_type)
+        {
+            sent if !is_ever_lacking[index] => sent,
+            sent => format!(
+                "CASE WHEN substr(s.lacks, {}, 1) = '1' THEN {} ELSE {sent} END",
+                index + 1,
+                kept(index)
+            ),
+        };
+        (arrays, self.layout.columns.iter().enumerate().map(value).collect())
+    }
+
+    /// Deletes all the rows before it inserts any again. One that the copy lacks is inserted if it is whole.
+    fn replace(&mut self, rows: &[&Pending]) -> Result<()> {
+        if rows.is_empty() {
+            return Ok(());
+        }
+        let (layout, (arrays, values)) = (self.layout, self.arrays(rows, |index| format!("gone.c{index}")));
+        let old = layout
+            .columns
+            .iter()
+            .enumerate()
+            .map(|(index, column)| format!("t.{} AS c{index}", column.sql_name()));
+        let own =
+            layout.own().enumerate().map(|(index, column)| format!("t.{} AS o{index}", column.sql_name()));
+        let targets =
+            layout.written().map(|(_, column)| column).chain(layout.own()).map(CopyColumn::sql_name);
+        let written = layout.written().map(|(index, _)| values[index].clone());
+        let sql = format!(
+            "WITH s AS MATERIALIZED (SELECT * FROM {}),
+                  gone AS (DELETE FROM {} t USING s WHERE {} RETURNING s.n, {})
+             INSERT INTO {} ({}) OVERRIDING SYSTEM VALUE SELECT {} FROM s LEFT JOIN gone USING (n)
+             WHERE (gone.n IS NOT NULL OR (s.lacks IS NULL AND {})) AND (SELECT count(*) FROM gone) >= 0",
+            arrays.source(),
+            layout.table.rows(),
+            self.has_key(),
+            list(old.chain(own)),
+            layout.table.name,
+            list(targets),
+            list(written.chain(numbered("gone.o", layout.own().count()))),
+            self.is_unique,
+        );
+        let count = self.connection.execute_on(&sql, &arrays.arrays)?;
+        if count == rows.len() as u64 { Ok(()) } else { Err(unexpected_count()) }
+    }
+
+    fn update(&mut self, rows: &[&Pending]) -> Result<()> {
+        let layout = self.layout;
+        let changeable: Vec<_> = layout.written().filter(|(index, _)| !self.key.contains(index)).collect();
+        if rows.is_empty() || changeable.is_empty() {
+            return self.replace(rows);
+        }
+        let (arrays, values) = self.arrays(rows, |index| format!("t.{}", layout.columns[index].sql_name()));
+        let (table, source, has_key) = (layout.table.rows(), arrays.source(), self.has_key());
+        let assignments = list(
+            changeable.iter().map(|(index, column)| format!("{} = {}", column.sql_name(), values[*index])),
+        );
+        let update = format!("UPDATE {table} t SET {assignments} FROM {source} WHERE {has_key}");
+        let mut count = self.connection.execute_on(&update, &arrays.arrays)?;
+        if count < rows.len() as u64 && self.is_unique {
+            let sent = layout.written().map(|(index, column)| format!("s.c{index}::{}", column.base_type));
+            let insert = format!(
+                "INSERT INTO {} OVERRIDING SYSTEM VALUE SELECT {} FROM {source}
+                 WHERE s.lacks IS NULL AND NOT EXISTS (SELECT FROM {table} t WHERE {has_key})",
+                layout.target(&layout.table.name),
+                list(sent)
+            );
+            count += self.connection.execute_on(&insert, &arrays.arrays)?;
+        }
+        if count == rows.len() as u64 { Ok(()) } else { Err(unexpected_count()) }
+    }
+}
+
+/// Deletes as many of each row's equals as its count says. Their text is compared, since some types have no equality.
+fn delete_equal(
+    connection: &mut Connection,
+    layout: &Layout,
+    indexed: &[usize],
+    rows: &[Pending],
+) -> Result<()> {
+    let mut arrays = Arrays::new(numbered("c", layout.columns.len()).chain(["wanted".into()]));
+    let mut expected = 0;
+    for pending in rows.iter().filter(|pending| pending.count < 0) {
+        let count = pending.count.unsigned_abs();
+        arrays.push(pending.row.iter().chain([Value::Text(count.to_string().into_bytes().into())]));
+        expected += count;
+    }
+    if expected == 0 {
+        return Ok(());
+    }
+    let stored = list(layout.written().map(|(_, column)| format!("t.{}", column.sql_name())));
+    let sent = list(layout.written().map(|(index, column)| format!("s.c{index}::{}", column.type_name)));
+    let narrowed: String = indexed
+        .iter()
+        .map(|&index| format!(" AND {}", equals(&layout.columns[index], &format!("s.c{index}"))))
+        .collect();
+    let (table, source) = (layout.table.rows(), arrays.source());
+    let sql = format!(
+        "DELETE FROM {table} doomed USING (
+             SELECT t.tableoid AS part, t.ctid AS place, s.wanted::int8, row_number() OVER (PARTITION BY s.n) AS rank
+             FROM {table} t, {source} WHERE ROW({stored})::text COLLATE \"C\" = ROW({sent})::text{narrowed}) found
+         WHERE found.rank <= found.wanted AND doomed.tableoid = found.part AND doomed.ctid = found.place"
+    );
+    if connection.execute_on(&sql, &arrays.arrays)? == expected { Ok(()) } else { Err(unexpected_count()) }
+}

@@ -1,0 +1,384 @@
+//! Makes the copy's tables what a snapshot of the source shows, at the place in the stream where it belongs.
+//!
+//! It goes in steps, each of which is whole or undone: first the names, types and columns, and then each table's rows.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use postgres_protocol::escape::escape_identifier;
+use tracing::{info, warn};
+
+use super::Ddl;
+use super::rows::{Pair, Reading};
+use super::schema::columns::{self, NewColumns};
+use super::schema::names::Names;
+use super::schema::{self, CopyTable, Statement, partitions, types};
+use super::session::{attempt, of_copy};
+use super::sink::{Ahead, Open};
+use super::state::{Entry, SCHEMA, State};
+use crate::error::{Error, Result};
+use crate::lsn::Lsn;
+use crate::postgres::{Connection, Visibility};
+use crate::source::definitions::{self, CatalogTable, Members, TableDefinition, Types};
+use crate::source::tables::CapturedTable;
+use crate::stop::StopHandle;
+
+/// After this many rows the copy's planner needs new statistics.
+const ANALYZED_ROWS: u64 = 1000;
+
+/// The source's tables under one snapshot.
+pub struct Cut {
+    pub visibility: Visibility,
+    /// All that it shows committed before this.
+    pub until: Lsn,
+    pub members: Members,
+    tables: BTreeMap<u32, TableDefinition>,
+    types: Types,
+    /// The copy's tables that the source still has, but does not capture.
+    left: BTreeMap<u32, CatalogTable>,
+    ignored: Vec<u32>,
+    stream: StreamFacts,
+}
+
+/// What a sync must know of the stream.
+#[derive(Clone, Copy, Default)]
+pub struct StreamFacts {
+    /// Whether it tells of each rewrite. Otherwise a table whose file has changed is compared.
+    pub shows_rewrites: bool,
+    /// The checksum of the file's masks and lists of columns.
+    pub rules: u32,
+}
+
+/// How much of a table's rows a sync sees to.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Extent {
+    Rows,
+    /// The table is made or taken as it is, and gets only the stream's changes.
+    NoRows,
+}
+
+impl Open {
+    /// Describes the captured tables under the snapshot of a connection's transaction.
+    pub fn describe(
+        &self,
+        source: &mut Connection,
+        captured: Vec<CapturedTable>,
+        (visibility, until): (Visibility, Lsn),
+        stream: StreamFacts,
+    ) -> Result<Cut> {
+        let mut members = definitions::group(captured);
+        let ignored = members
+            .extract_if(.., |_, members| members[0].event_name.schema == SCHEMA)
+            .map(|(oid, _)| oid)
+            .collect();
+        let mut tables = definitions::describe(source, &members)?;
+        let unlisted = self
+            .state
+            .tables
+            .keys()
+            .copied()
+            .filter(|oid| self.state.live(*oid).is_some() && !tables.contains_key(oid));
+        let mut left = CatalogTable::read(source, unlisted)?;
+        // A table that has lost its last partition is listed no more, but still has to lose its rows.
+        for (oid, _) in left.extract_if(.., |_, table| table.is_hollow) {
+            tables.insert(
+                oid,
+                TableDefinition { members: BTreeMap::new(), ..self.state.tables[&oid].definition.clone() },
+            );
+            members.insert(oid, Vec::new());
+        }
+        let types =
+            definitions::describe_types(source, tables.values().flat_map(TableDefinition::type_oids))?;
+        Ok(Cut { visibility, until, members, tables, types, left, ignored, stream })
+    }
+
+    /// Follows the names, types and columns. Gives the tables that are due or new, whose rows are still to be seen to.
+    pub fn follow(&mut self, cut: &Cut, source: &mut Connection, stop: &StopHandle) -> Result<Vec<u32>> {
+        self.write_all()?;
+        self.ignored = cut.ignored.iter().copied().collect();
+        let is_same = |(oid, table): (&u32, &TableDefinition)| {
+            self.state
+                .live(*oid)
+                .is_some_and(|entry| is_settled(entry, table, cut))
+        };
+        let is_unchanged = cut.tables.iter().all(is_same)
+            && cut.tables.len() == self.state.tables.values().filter(|entry| !entry.is_retired).count()
+            && cut.types.iter().all(|(oid, new)| self.state.types.get(oid) == Some(new));
+        if !is_unchanged {
+            let known = cut.tables.values().filter_map(|new| Some((self.state.tables.get(&new.oid)?, new)));
+            known.into_iter().try_for_each(|(old, new)| check_still_hidden(old, new, cut.stream.rules))?;
+            if !self.is_rehearsal {
+                types::add_labels(&self.config, &mut self.session, &self.state.types, &cut.types)?;
+            }
+            let due = self.due.clone();
+            for table in self.step(cut, stop, |step| step.follow(cut, source, &due))? {
+                self.make_due(table, "a migration may have changed its rows");
+            }
+        }
+        self.due.retain(|table| cut.tables.contains_key(table));
+        let pending =
+            cut.tables.keys().filter(|table| self.due.contains(table) || self.state.live(**table).is_none());
+        Ok(pending.copied().collect())
+    }
+
+    /// Makes a table if it is new, and makes its rows the source's. Gives the number that it has written or deleted.
+    pub fn sync_table(
+        &mut self,
+        cut: &Cut,
+        table: u32,
+        extent: Extent,
+        source: &mut Reading,
+        stop: &StopHandle,
+    ) -> Result<u64> {
+        let rows = self.step(cut, stop, |step| step.sync_table(cut, table, extent, source))?;
+        self.due.remove(&table);
+        if extent == Extent::Rows {
+            if self.ahead.last().is_none_or(|ahead| ahead.until != cut.until) {
+                self.ahead.push(Ahead {
+                    visibility: cut.visibility.clone(),
+                    until: cut.until,
+                    tables: BTreeSet::new(),
+                });
+            }
+            self.ahead.last_mut().into_iter().for_each(|ahead| ahead.tables.extend([table]));
+        }
+        Ok(rows)
+    }
+
+    /// Runs one step, whose waits end at a stop.
+    fn step<T>(&mut self, cut: &Cut, stop: &StopHandle, work: impl FnOnce(&mut Step) -> Result<T>) -> Result<T> {
+        self.tables.clear();
+        self.batch.forget_mappings();
+        let (abort, state, ddl) = (self.session.abort.clone(), &mut self.state, self.config.ddl);
+        let connection = self.session.transaction()?;
+        connection.interrupt_on(stop);
+        let done = attempt(connection, |copy| work(&mut Step { copy, state, ddl, rules: cut.stream.rules }));
+        let done =
+            done.and_then(
+                |done| if done.is_ok() { Ok(done) } else { self.state.reread(connection).map(|()| done) },
+            );
+        connection.interrupt_on(&abort);
+        done.inspect_err(|_| self.session.abandon()).map_err(of_copy)?
+    }
+}
+
+impl Cut {
+    pub fn name(&self, table: u32) -> String {
+        self.tables[&table].table_name().quoted()
+    }
+}
+
+struct Step<'a> {
+    copy: &'a mut Connection,
+    state: &'a mut State,
+    ddl: Ddl,
+    rules: u32,
+}
+
+impl Step<'_> {
+    fn run(&mut self, table: &TableDefinition, statements: &[Statement]) -> Result<()> {
+        schema::run(self.copy, self.ddl, &format!("table {}", table.table_name().quoted()), statements)
+    }
+
+    /// Gives the tables that have become due.
+    fn follow(&mut self, cut: &Cut, source: &mut Connection, due: &BTreeSet<u32>) -> Result<BTreeSet<u32>> {
+        let mut names =
+            Names { connection: self.copy, state: self.state, ddl: self.ddl, wanted: &cut.tables };
+        names.retire(&cut.left)?;
+        let mut found = BTreeSet::from_iter(names.rename()?);
+        let is_changed = |oid: &u32| {
+            self.state.types.get(oid).is_some_and(|old| types::changes_values(old, &cut.types[oid]))
+        };
+        let changed: BTreeSet<_> = cut.types.keys().copied().filter(is_changed).collect();
+        types::follow(self.copy, self.state, self.ddl, &cut.types, |table| cut.tables.contains_key(&table))?;
+
+        for new in cut.tables.values() {
+            let Some(old) = self.state.tables.get(&new.oid).cloned() else { continue };
+            let has_changed_type =
+                types::with_parts(&cut.types, new.type_oids()).iter().any(|it| changed.contains(&it.oid));
+            let mut is_due =
+                old.is_retired || has_changed_type || due.contains(&new.oid) || found.contains(&new.oid);
+            if !is_settled(&old, new, cut) {
+                is_due = is_due || has_other_rows(cut, &old, new, source)?;
+                is_due |= self.alter(old, new, source, is_due)?;
+            }
+            found.extend(is_due.then_some(new.oid));
+        }
+        Ok(found)
+    }
+
+    /// Alters a table's columns, stores its new definition, and says whether its rows may differ now.
+    fn alter(
+        &mut self,
+        old: Entry,
+        new: &TableDefinition,
+        source: &mut Connection,
+        is_due: bool,
+    ) -> Result<bool> {
+        let mut entry = Entry { definition: new.clone(), is_adopted: old.is_adopted, rules: self.rules, ..Entry::default() };
+        let Some(table) = CopyTable::find(self.copy, &new.sql_name())? else {
+            return self.state.put_table(self.copy, entry).map(|()| true);
+        };
+        let mut added = NewColumns {
+            generations: generations(source, new, Some((&old.definition, &table)))?,
+            ..NewColumns::default()
+        };
+        let is_added =
+            |number| number > old.definition.last_number && old.definition.column(number).is_none();
+        for column in new.columns.iter().filter(|column| !is_due && is_added(column.number)) {
+            added.fills.insert(
+                column.number,
+                definitions::fill(source, old.definition.members.keys().copied(), &column.name)?,
+            );
+        }
+        let alteration = columns::alter(&old, new, &table, &added, self.ddl, is_due);
+        self.run(new, &alteration.statements)?;
+        for column in alteration.kept.iter().filter(|column| !old.kept.contains(column)) {
+            warn!(
+                hint = format!(
+                    "To remove it, run ALTER TABLE {} DROP {}; in the copy's database.",
+                    table.name,
+                    escape_identifier(column)
+                ),
+                "the copy keeps column \"{column}\" of table {} with its values: the source sends it no longer",
+                table.name
+            );
+        }
+        entry.kept = alteration.kept;
+        if table.is_partitioned() && new.members.keys().ne(old.definition.members.keys()) {
+            let statements = partitions::add_missing(source, self.copy, new.oid)?;
+            self.run(new, &statements)?;
+        }
+        if !alteration.is_due {
+            self.tighten(&entry)?;
+        }
+        self.state.put_table(self.copy, entry).map(|()| alteration.is_due)
+    }
+
+    fn tighten(&mut self, entry: &Entry) -> Result<()> {
+        let table = CopyTable::get(self.copy, &entry.definition.sql_name())?;
+        self.run(&entry.definition, &columns::tighten(entry, &table))
+    }
+
+    fn sync_table(&mut self, cut: &Cut, oid: u32, extent: Extent, source: &mut Reading) -> Result<u64> {
+        let new = &cut.tables[&oid];
+        let name = new.sql_name();
+        let mut known = self.state.tables.get(&oid).cloned();
+        if known.is_none() {
+            self.state.check_unclaimed(self.copy, &name)?;
+            let predecessor = self
+                .state
+                .tables
+                .values()
+                .find(|it| (&it.definition.schema, &it.definition.name) == (&new.schema, &new.name));
+            if let Some(oid) = predecessor.map(|entry| entry.definition.oid) {
+                known = self.state.remove_table(self.copy, oid)?.map(|entry| renumbered(entry, new));
+            }
+        }
+        let found = CopyTable::find(self.copy, &name)?;
+        let is_foreign = known.is_none() && found.is_some();
+        if let Some(table) = found {
+            let mut statements = Vec::from_iter(partitions::detach(self.copy, self.state, &table)?);
+            if table.is_partitioned() {
+                statements.extend(partitions::add_missing(source.connection, self.copy, oid)?);
+            }
+            self.run(new, &statements)?;
+            let old = known.unwrap_or_else(|| Entry {
+                definition: new.clone(),
+                is_adopted: true,
+                ..Entry::default()
+            });
+            self.alter(old, new, source.connection, true)?;
+        } else {
+            let mut statements = Vec::from_iter(Statement::for_schema(self.copy, &new.schema)?);
+            statements.extend(columns::create(new, &generations(source.connection, new, None)?, self.ddl));
+            self.run(new, &statements)?;
+            self.state.put_table(self.copy, Entry { definition: new.clone(), rules: self.rules, ..Entry::default() })?;
+        }
+
+        let mut rows = 0;
+        if extent == Extent::Rows {
+            rows = Pair::new(new, &cut.members[&oid], CopyTable::get(self.copy, &name)?)?
+                .repair(source, self.copy, is_foreign)?;
+            info!(table = cut.name(oid), rows, "a table of the copy is equal to the source's");
+        }
+        (source.progress)("building its key".into());
+        self.tighten(&self.state.tables[&oid].clone())?;
+        if rows >= ANALYZED_ROWS {
+            self.copy.execute(&format!("ANALYZE {name}"))?;
+        }
+        Ok(rows)
+    }
+}
+
+/// Whether a table's entry needs no change.
+fn is_settled(entry: &Entry, new: &TableDefinition, cut: &Cut) -> bool {
+    let is_current = new.hidden.is_empty() || entry.rules == cut.stream.rules;
+    entry.definition == *new && is_current && !entry.is_retired && entry.unchecked_members.is_empty()
+}
+
+/// Fails if a rename has taken a column out of its rule. Without a feed, the plugin's rules go by names.
+fn check_still_hidden(old: &Entry, new: &TableDefinition, rules: u32) -> Result<()> {
+    let was = &old.definition;
+    for (number, name) in was.hidden.iter().filter(|_| rules != 0 && rules == old.rules) {
+        let is_renamed = |now: &str| now != name || was.table_name() != new.table_name();
+        if let Some(column) = new.column(*number).filter(|it| it.is_in_clear() && is_renamed(&it.name)) {
+            let (before, now) = (format!("{}.{name}", was.table_name()), format!("{}.{}", new.table_name(), column.name));
+            return Err(Error::fatal(format!("the hidden column {before} has become {now}, which no rule hides"))
+                .hint("Put the new name in its rule, or remove the rule, and start the relay again."));
+        }
+    }
+    Ok(())
+}
+
+/// Whether a table may have gained or lost rows, or got other values, without events.
+fn has_other_rows(cut: &Cut, old: &Entry, new: &TableDefinition, source: &mut Connection) -> Result<bool> {
+    let was = &old.definition;
+    // A rewrite also clears the value that a new column has in the old rows.
+    let is_rewrite_shown = cut.stream.shows_rewrites
+        && new.members.keys().eq([&new.oid])
+        && new.columns.iter().all(|column| was.column(column.number).is_some());
+    let is_kept =
+        |(oid, file): (&u32, &u32)| new.members.get(oid).is_some_and(|now| now == file || is_rewrite_shown);
+    if !was.members.iter().all(is_kept) {
+        return Ok(true);
+    }
+    let is_new = |member: &&CapturedTable| {
+        !was.members.contains_key(&member.oid) || old.unchecked_members.contains(&member.oid)
+    };
+    for member in cut.members[&new.oid].iter().filter(is_new) {
+        if new.members[&member.oid] != member.oid || definitions::has_brought_rows(source, member)? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// Prints the expressions of the generated columns that the copy is to get anew.
+fn generations(
+    source: &mut Connection,
+    new: &TableDefinition,
+    old: Option<(&TableDefinition, &CopyTable)>,
+) -> Result<BTreeMap<i16, String>> {
+    let mut found = BTreeMap::new();
+    for column in new.columns.iter().filter(|column| column.generation.is_some()) {
+        if old.is_none_or(|(old, table)| {
+            old.column(column.number) != Some(column) || table.column(&column.name).is_none()
+        }) {
+            found.extend(
+                definitions::generation(source, new.oid, column.number)?.map(|sql| (column.number, sql)),
+            );
+        }
+    }
+    Ok(found)
+}
+
+/// Makes the entry of a table that is gone stand for the one that has taken its name. Columns go by their names.
+fn renumbered(mut entry: Entry, new: &TableDefinition) -> Entry {
+    let table = &mut entry.definition;
+    let number = |column: &definitions::ColumnDefinition| {
+        new.columns.iter().find(|it| it.name == column.name).map_or(-column.number, |it| it.number)
+    };
+    table.primary_key = table.primary_key.iter().filter_map(|old| table.column(*old)).map(number).collect();
+    table.columns.iter_mut().for_each(|column| column.number = number(column));
+    entry
+}

@@ -1,0 +1,177 @@
+"""The PostgreSQL sink follows migrations, live and from a backlog."""
+
+import contextlib
+import json
+import os
+import random
+
+import pytest
+
+from feeds.support import create_feed
+from interop.relay.copies import COLUMNS
+from migrations.generator import BY_KIND, RULES, UNCAPTURED, Migrator
+from migrations.source import SECRET, TABLES, visible_rows, writers
+
+SHOP = """
+    CREATE TYPE mood AS ENUM ('sad', 'glad');
+    CREATE TABLE t (id int PRIMARY KEY, a varchar(5) NOT NULL, b int, mood mood);
+    INSERT INTO t SELECT g, 'a', g, 'sad' FROM generate_series(1, 5) g;
+    CREATE TABLE p (id int PRIMARY KEY) PARTITION BY RANGE (id);
+    CREATE TABLE p1 PARTITION OF p FOR VALUES FROM (0) TO (10); INSERT INTO p VALUES (1)"""
+WITHOUT_A_LOOK_AT_THE_ROWS = [
+    "ALTER TABLE t ADD c text DEFAULT 'it''s'",
+    "INSERT INTO t VALUES (6, 'b', 6, 'glad', NULL)",
+    "ALTER TABLE t ALTER c SET DEFAULT 'other'; ALTER TABLE t ADD d int[] NOT NULL DEFAULT '{1}'",
+    "ALTER TABLE t RENAME b TO e; ALTER TABLE t ALTER a TYPE text; UPDATE t SET a = 'much longer' WHERE id = 1",
+    "ALTER TYPE mood ADD VALUE 'calm' BEFORE 'glad'",
+    "ALTER TABLE t ALTER a DROP NOT NULL; UPDATE t SET mood = 'calm', a = NULL WHERE id = 2",
+    "CREATE TYPE size AS ENUM ('s'); ALTER TABLE t ADD size size; UPDATE t SET size = 's' WHERE id = 3",
+    "CREATE TABLE p2 PARTITION OF p FOR VALUES FROM (10) TO (20)",
+    "INSERT INTO p VALUES (11)",
+]
+WITHOUT_EVENTS = [
+    "ALTER TABLE t ALTER b TYPE int USING b * 2",
+    "ALTER TABLE t ALTER a TYPE int USING length(a)",
+    "ALTER TABLE t ADD c float DEFAULT random()",
+    "ALTER TYPE mood RENAME VALUE 'sad' TO 'blue'",
+    """ALTER TYPE mood RENAME TO gone; CREATE TYPE mood AS ENUM ('on');
+       ALTER TABLE t ALTER mood TYPE mood USING 'on'; DROP TYPE gone""",
+    "ALTER TABLE t DROP b; ALTER TABLE t ADD b int",
+    "CREATE TABLE p2 (LIKE p); INSERT INTO p2 VALUES (11); ALTER TABLE p ATTACH PARTITION p2 DEFAULT",
+    "DROP TABLE p1",
+    "DROP TABLE p2",
+]
+
+
+@pytest.mark.parametrize("is_backlog", [False, True], ids=["live", "backlog"])
+@pytest.mark.parametrize("steps", [WITHOUT_A_LOOK_AT_THE_ROWS, WITHOUT_EVENTS], ids=["cheap", "rewriting"])
+def test_migrations_are_followed(db, copy, new_copy_relay, plugin, steps, is_backlog):
+    db.sql(SHOP)
+    relay = new_copy_relay(plugin).loaded()
+    with relay.stopped() if is_backlog else contextlib.nullcontext():
+        for step in steps:
+            db.sql(step)
+            if not is_backlog:
+                relay.becomes_equal("t", "p")
+    relay.assert_equal("t", "p")
+    assert (relay.repairs() == 0) == (steps is WITHOUT_A_LOOK_AT_THE_ROWS), relay.log()
+    defaults = "SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef WHERE adrelid = 't'::regclass ORDER BY adnum"
+    for query in (defaults, "SELECT enum_range(NULL::mood)::text"):
+        assert copy.sql(query) == db.sql(query)
+
+
+def test_new_renamed_and_swapped_tables(db, copy, new_copy_relay, plugin):
+    db.sql(SHOP)
+    relay = new_copy_relay(plugin, {"table.exclude.list": ".*_shadow"}).loaded()
+    copy.sql("CREATE VIEW report AS SELECT id FROM t")
+    db.sql("CREATE TABLE t_shadow (LIKE t INCLUDING ALL); INSERT INTO t_shadow SELECT * FROM t WHERE id > 3")
+    db.sql("DROP TABLE t; ALTER TABLE t_shadow RENAME TO t")
+    relay.becomes_equal("t")
+    assert copy.column("TABLE report ORDER BY 1") == [4, 5]
+    db.sql("CREATE SCHEMA other; CREATE TABLE other.u (id int PRIMARY KEY); INSERT INTO other.u VALUES (1)")
+    relay.becomes_equal("other.u")
+    db.sql("""ALTER TABLE other.u SET SCHEMA public; ALTER TABLE t RENAME TO x; ALTER TABLE u RENAME TO t;
+              ALTER TABLE x RENAME TO u; INSERT INTO t VALUES (2)""")
+    relay.becomes_equal("t", "u")
+    assert copy.value("SELECT to_regclass('other.u')") is None
+
+
+def test_a_copy_that_the_user_has_partitioned_gets_the_sources_partitions(db, copy, new_copy_relay, plugin):
+    db.sql(SHOP)
+    copy.sql(SHOP)
+    relay = new_copy_relay(plugin).loaded()
+    db.sql("CREATE TABLE p2 PARTITION OF p FOR VALUES FROM (10) TO (20); INSERT INTO p VALUES (11)")
+    relay.becomes_equal("p", "p2")
+    db.sql("ALTER TABLE p DETACH PARTITION p1")
+    relay.becomes_equal("p", "p1")
+
+
+@pytest.mark.parametrize("ddl", ["safe", "all"])
+def test_only_all_drops(db, copy, new_copy_relay, ddl):
+    db.sql(SHOP)
+    relay = new_copy_relay(settings={"sink.postgres.ddl": ddl}).loaded()
+    db.sql("ALTER TABLE t DROP a; INSERT INTO t VALUES (9); DROP TABLE p")
+    relay.assert_equal("t")
+    kept = copy.value("SELECT to_regclass('p')") is not None, "a" in dict(copy.sql(COLUMNS, "t"))
+    assert kept == (ddl == "safe",) * 2
+
+
+def test_under_none_each_stop_gives_the_statements_to_run(db, copy, new_copy_relay, plugin):
+    db.sql(SHOP)
+    relay = new_copy_relay(plugin, {"sink.postgres.ddl": "none", "table.include.list": "public.t"})
+
+    def obey(expected):
+        assert relay.wait() == 1
+        script = json.loads(relay.log().splitlines()[-1])["hint"].split("again: ")[1]
+        assert expected in script
+        copy.sql(script)
+        relay.start()
+
+    relay.start()
+    obey("CREATE TYPE")
+    obey("CREATE TABLE")
+    relay.assert_equal("t")
+    db.sql("ALTER TABLE t ADD c int DEFAULT 1; ALTER TABLE t RENAME b TO e; UPDATE t SET e = 0 WHERE id = 1")
+    obey('RENAME "b" TO "e"')
+    relay.assert_equal("t")
+
+
+def test_a_hidden_column_that_is_renamed_out_of_its_rule_stops_the_relay(db, copy, new_copy_relay):
+    db.sql("CREATE TABLE t (id int PRIMARY KEY, ssn text); INSERT INTO t VALUES (1, 'secret')")
+    relay = new_copy_relay(settings={"column.mask.with.3.chars": "public.t.ssn"}).loaded()
+    db.sql("ALTER TABLE t RENAME ssn TO tax_id; INSERT INTO t VALUES (2, 'secret')")
+    assert relay.wait() == 1 and "public.t.tax_id, which no rule hides" in relay.log()
+    assert copy.sql("TABLE t") == [(1, "***")]
+    relay.settings["column.mask.with.3.chars"] = "public.t.(ssn|tax_id)"
+    relay.start().catch_up()
+    assert copy.column("SELECT tax_id FROM t") == ["***"] * 2
+
+
+FIRST, LAST = map(int, os.environ.get("MIGRATION_SEEDS", "0-3").split("-"))
+SCOPES = {"all": {}, "filters": {"table.exclude.list": UNCAPTURED}, "publication": {"publication.name": "pub"}}
+
+
+def differences(db, copy, scope):
+    found = {}
+    for _, schema, name, table in db.sql(TABLES):
+        listing = "SELECT to_jsonb(p) FROM pg_publication_tables p WHERE (schemaname, tablename) = (%s, %s)"
+        for entry in db.column(listing, schema, name) if scope == "publication" else [{}]:
+            wanted = visible_rows(db, table, entry.get("attnames"), entry.get("rowfilter"))
+            is_there = copy.value("SELECT to_regclass(%s)", table)
+            copied = copy.column(f"SELECT to_jsonb(t) FROM {table} t") if is_there else [None]
+            sorted_rows = [sorted(repr(sorted((row or {}).items())) for row in side) for side in (wanted, copied)]
+            if sorted_rows[0] != sorted_rows[1]:
+                found[table] = set(sorted_rows[0]) ^ set(sorted_rows[1])
+    return found
+
+
+@pytest.mark.parametrize("seed", range(FIRST, LAST + 1))
+def test_a_copy_follows_random_migrations_and_kills(db, copy, new_copy_relay, installation, monkeypatch, plugin, seed):
+    dice, scope = random.Random(seed), list(SCOPES)[seed % len(SCOPES)]
+    migrator = Migrator(db.connect(), dice, scope, installation.major)
+    settings = {"sink.postgres.ddl": "all", "publish.via.inheritance.root": True, **SCOPES[scope]}
+    if plugin == "wal2cdc":
+        create_feed(db, RULES, "cdc")
+    else:
+        settings |= RULES
+        # The relay's own publications keep a table from being made unlogged.
+        monkeypatch.setitem(BY_KIND, "plain", [step for step in BY_KIND["plain"] if step != Migrator.load_unlogged])
+    try:
+        for kind in ("plain", "plain", "partitioned", "inherited"):
+            migrator.create_table(kind)
+        relay = new_copy_relay(plugin, settings).loaded()
+        for _ in range(5):
+            with writers(db, dice.randrange(10**9)):
+                for _ in range(4):
+                    migrator.step()
+                    if dice.random() < 0.2:
+                        relay.kill()
+                        migrator.step()
+                        relay.start()
+            relay.catch_up()
+            with contextlib.suppress(TimeoutError):
+                relay.until(lambda: not differences(db, copy, scope), "the copy to be equal")
+            assert differences(db, copy, scope) == {}, relay.log()
+        assert SECRET not in copy.run("pg_dump").stdout
+    finally:
+        print(*migrator.log, sep=";\n")

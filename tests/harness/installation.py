@@ -46,9 +46,15 @@ def _output(*command: str | Path, **arguments: Any) -> str:
 class Installation:
     """PostgreSQL finds its files relative to its binary, so the copy keeps their paths under a new root."""
 
-    def __init__(self, checkout: Path | None = ROOT, *, in_memory: bool = False) -> None:
-        """`in_memory` keeps clusters off the disk if there is room: on some, deleting one takes seconds."""
-        self.pg_config = _output(ROOT / "pgrx-config/pg-config.sh").strip()
+    def __init__(self, checkout: Path | None = ROOT, *, in_memory: bool = False, major: int | None = None) -> None:
+        """`in_memory` keeps clusters off the disk if there is room: on some, deleting one takes seconds.
+
+        A `major` is fetched if it is missing, and used in place of the one under test.
+        """
+        environment = os.environ | {"PG": str(major), "PG_CONFIG": ""} if major else None
+        if major:
+            _output(ROOT / "pgrx-config/setup.sh", "server", env=environment)
+        self.pg_config = _output(ROOT / "pgrx-config/pg-config.sh", env=environment).strip()
         self.major = int(self._ask("--version").split()[1].split(".")[0])
         self.directory = _shared_directory()
         self._scratch = _shared_directory(_MEMORY if in_memory and _has_room_in_memory() else self.directory)

@@ -91,6 +91,10 @@ impl PluginOptions {
         Value::from(options).to_string()
     }
 
+    pub(super) fn is_for_copy(&self) -> bool {
+        self.has(RELATION)
+    }
+
     /// The same for the wal2cdc plugin, whose schema events tell a copy of rows that have changed without events.
     pub(super) fn for_plugin_stream(&self) -> String {
         let mut options: Map<_, _> = serde_json::from_str(&self.for_stream()).unwrap_or_default();

@@ -76,6 +76,17 @@ def test_new_renamed_and_swapped_tables(db, copy, new_copy_relay, plugin):
     assert copy.value("SELECT to_regclass('other.u')") is None
 
 
+def test_a_table_that_returns_to_the_users_publication_is_repaired(db, new_copy_relay, plugin):
+    db.sql(f"{SHOP}; CREATE PUBLICATION mine FOR TABLE t, p")
+    relay = new_copy_relay(plugin, {"publication.name": "mine", "publication.autocreate.mode": "disabled"}).loaded()
+    with relay.stopped():
+        db.sql("ALTER PUBLICATION mine DROP TABLE t")
+        db.sql("DELETE FROM t WHERE id = 1")
+        db.sql("ALTER PUBLICATION mine ADD TABLE t")
+    relay.becomes_equal("t")
+    assert "backfill" not in relay.log()
+
+
 def test_a_copy_that_the_user_has_partitioned_gets_the_sources_partitions(db, copy, new_copy_relay, plugin):
     db.sql(SHOP)
     copy.sql(SHOP)

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from demo import copy_shop
-from harness import wait_until
+from harness import Cluster, Installation, wait_until
 from interop.relay.test_copy_faults import BANK, TABLES, repeating, transfers
 
 WORDS = """CREATE TABLE words (word text PRIMARY KEY, n numeric, note text);
@@ -96,6 +96,23 @@ def test_databases_of_different_encodings_are_equal(new_db, new_copy_relay, plug
     relay.copy.sql(DAMAGE)
     assert named(relay.command("verify")) == FOUND
     relay.kill()
+
+
+def test_a_copy_on_another_major(db, installation, new_copy_relay, plugin):
+    db.sql(WORDS)
+    db.sql("""CREATE TABLE kinds AS SELECT 1 AS id, 0.1::float4 AS f, '1 mon -2 days'::interval AS i, now() AS at,
+                  '{"b": 1.0, "a": []}'::jsonb AS j, '[1,5)'::int4range AS r, '\\x00'::bytea AS b, 1.5::money AS m""")
+    with (
+        Installation(None, in_memory=True, major=14 if installation.major == 18 else 18) as other,
+        Cluster(other) as server,
+        server.create_database(extension=False) as copy,
+        new_copy_relay(plugin, target=copy).loaded() as relay,
+    ):
+        assert relay.command("verify").returncode == 0
+        copy.sql(DAMAGE)
+        assert named(relay.command("verify")) == FOUND
+        assert relay.command("verify", "--repair").returncode == 0
+        relay.assert_equal("words", "kinds")
 
 
 def test_verify_is_for_a_copy(db, new_relay):

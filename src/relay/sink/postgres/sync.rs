@@ -96,9 +96,7 @@ impl Open {
         self.write_all()?;
         self.ignored = cut.ignored.iter().copied().collect();
         let is_same = |(oid, table): (&u32, &TableDefinition)| {
-            self.state
-                .live(*oid)
-                .is_some_and(|entry| is_settled(entry, table, cut))
+            self.state.live(*oid).is_some_and(|entry| is_settled(entry, table, cut))
         };
         let is_unchanged = cut.tables.iter().all(is_same)
             && cut.tables.len() == self.state.tables.values().filter(|entry| !entry.is_retired).count()
@@ -145,7 +143,12 @@ impl Open {
     }
 
     /// Runs one step, whose waits end at a stop.
-    fn step<T>(&mut self, cut: &Cut, stop: &StopHandle, work: impl FnOnce(&mut Step) -> Result<T>) -> Result<T> {
+    fn step<T>(
+        &mut self,
+        cut: &Cut,
+        stop: &StopHandle,
+        work: impl FnOnce(&mut Step) -> Result<T>,
+    ) -> Result<T> {
         self.tables.clear();
         self.batch.forget_mappings();
         let (abort, state, ddl) = (self.session.abort.clone(), &mut self.state, self.config.ddl);
@@ -214,7 +217,12 @@ impl Step<'_> {
         source: &mut Connection,
         is_due: bool,
     ) -> Result<bool> {
-        let mut entry = Entry { definition: new.clone(), is_adopted: old.is_adopted, rules: self.rules, ..Entry::default() };
+        let mut entry = Entry {
+            definition: new.clone(),
+            is_adopted: old.is_adopted,
+            rules: self.rules,
+            ..Entry::default()
+        };
         let Some(table) = CopyTable::find(self.copy, &new.sql_name())? else {
             return self.state.put_table(self.copy, entry).map(|()| true);
         };
@@ -292,7 +300,10 @@ impl Step<'_> {
             let mut statements = Vec::from_iter(Statement::for_schema(self.copy, &new.schema)?);
             statements.extend(columns::create(new, &generations(source.connection, new, None)?, self.ddl));
             self.run(new, &statements)?;
-            self.state.put_table(self.copy, Entry { definition: new.clone(), rules: self.rules, ..Entry::default() })?;
+            self.state.put_table(
+                self.copy,
+                Entry { definition: new.clone(), rules: self.rules, ..Entry::default() },
+            )?;
         }
 
         let mut rows = 0;
@@ -322,9 +333,12 @@ fn check_still_hidden(old: &Entry, new: &TableDefinition, rules: u32) -> Result<
     for (number, name) in was.hidden.iter().filter(|_| rules != 0 && rules == old.rules) {
         let is_renamed = |now: &str| now != name || was.table_name() != new.table_name();
         if let Some(column) = new.column(*number).filter(|it| it.is_in_clear() && is_renamed(&it.name)) {
-            let (before, now) = (format!("{}.{name}", was.table_name()), format!("{}.{}", new.table_name(), column.name));
-            return Err(Error::fatal(format!("the hidden column {before} has become {now}, which no rule hides"))
-                .hint("Put the new name in its rule, or remove the rule, and start the relay again."));
+            let (before, now) =
+                (format!("{}.{name}", was.table_name()), format!("{}.{}", new.table_name(), column.name));
+            return Err(Error::fatal(format!(
+                "the hidden column {before} has become {now}, which no rule hides"
+            ))
+            .hint("Put the new name in its rule, or remove the rule, and start the relay again."));
         }
     }
     Ok(())

@@ -148,9 +148,13 @@ impl Rounds {
     }
 
     /// Has late tables backfilled. Where the user keeps the publications, that is left to the user too.
+    ///
+    /// A copy repairs such a table by itself, deleted rows included.
     fn hand_over(&mut self, survey: &Survey) {
         let Some(mut joined) = self.joins.advance(survey) else { return };
-        for table in joined.tables.iter().filter_map(|oid| survey.catalog.tables.get(oid)) {
+        let is_for_copy = self.config.plugin.is_for_copy();
+        let reported = joined.tables.iter().filter(|_| !is_for_copy);
+        for table in reported.filter_map(|oid| survey.catalog.tables.get(oid)) {
             let (file, name) = (self.config.pgoutput.file.as_deref(), table.name.quoted());
             let command = format!(
                 "wal2cdc-relay backfill {} {}",
@@ -168,7 +172,7 @@ impl Rounds {
                 "{} was published after the slot began, so the stream lacks its earlier changes", table.name
             );
         }
-        if matches!(survey.policy, Policy::Given { .. }) {
+        if matches!(survey.policy, Policy::Given { .. }) && !is_for_copy {
             joined.tables.clear();
         }
         let mut handover = self.config.pgoutput.late_tables.lock();

@@ -23,8 +23,12 @@ def repeating(*jobs):
 
     def run(job):
         while not stopping.wait(0.003):
-            with contextlib.suppress(psycopg2.OperationalError, psycopg2.InterfaceError):
+            try:
                 job()
+            except psycopg2.Error as error:
+                # A lost connection has no SQLSTATE.
+                if error.pgcode and not isinstance(error, psycopg2.OperationalError):
+                    raise
 
     with ThreadPoolExecutor() as pool:
         running = [pool.submit(run, job) for job in jobs]
@@ -59,8 +63,7 @@ def test_sums_stay_constant_through_kills_and_rewrites(new_cluster, new_copy_rel
     def crash(side):
         side.cluster.stop("immediate")
         side.cluster.start()
-        with contextlib.suppress(psycopg2.OperationalError):
-            side.sql("SELECT")
+        side.connection.close()
 
     faults = [lambda: (relay.kill(), relay.start()), lambda: crash(db), lambda: crash(copy), lambda: db.sql(next(rewrites))] * 2
     dice.shuffle(faults)

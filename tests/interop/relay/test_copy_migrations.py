@@ -9,6 +9,7 @@ import pytest
 
 from feeds.support import create_feed
 from interop.relay.copies import COLUMNS
+from migrations import generator
 from migrations.generator import BY_KIND, RULES, UNCAPTURED, Migrator
 from migrations.source import SECRET, TABLES, visible_rows, writers
 
@@ -138,6 +139,35 @@ def test_a_hidden_column_that_is_renamed_out_of_its_rule_stops_the_relay(db, cop
     assert copy.column("SELECT tax_id FROM t") == ["***"] * 2
 
 
+def test_a_replacement_that_shows_a_hidden_column_stops_the_relay(db, copy, new_copy_relay, plugin):
+    db.sql("CREATE TABLE t (id int PRIMARY KEY, ssn text); INSERT INTO t VALUES (1, 'secret')")
+    relay = new_copy_relay(plugin, {"column.mask.with.3.chars": "public.t.ssn"}).loaded()
+    db.sql("CREATE TABLE u AS SELECT id, ssn AS tax_id FROM t; DROP TABLE t; ALTER TABLE u RENAME TO t")
+    assert relay.wait() == 1 and "public.t.tax_id, which no rule hides" in relay.log()
+    assert copy.sql("TABLE t") == [(1, "***")]
+
+
+UNSEEN = {
+    "exchanged": ["ALTER TABLE t RENAME a TO x; ALTER TABLE t RENAME b TO a; ALTER TABLE t RENAME x TO b"],
+    "exchanged and restored": [
+        "ALTER TABLE t RENAME a TO x; ALTER TABLE t RENAME b TO a; UPDATE t SET x = 7",
+        "ALTER TABLE t RENAME a TO b; ALTER TABLE t RENAME x TO a",
+    ],
+    "added again": ["ALTER TABLE t ADD c int; UPDATE t SET c = 3", "ALTER TABLE t DROP c, ADD c int"],
+    "set aside": ["ALTER TABLE t RENAME TO t_old", "DELETE FROM t_old", "ALTER TABLE t_old RENAME TO t"],
+}
+
+
+@pytest.mark.parametrize("case", UNSEEN)
+def test_names_that_have_changed_since_a_row_was_written_do_not_mislead(db, new_copy_relay, plugin, case):
+    db.sql("CREATE TABLE t (id int PRIMARY KEY, a int, b int)")
+    relay = new_copy_relay(plugin, {"table.exclude.list": UNCAPTURED}).loaded()
+    with relay.stopped():
+        for step in ["INSERT INTO t VALUES (1, 1, 2)", *UNSEEN[case]]:
+            db.sql(step)
+    relay.assert_equal("t")
+
+
 FIRST, LAST = map(int, os.environ.get("MIGRATION_SEEDS", "0-3").split("-"))
 SCOPES = {"all": {}, "filters": {"table.exclude.list": UNCAPTURED}, "publication": {"publication.name": "pub"}}
 
@@ -164,7 +194,10 @@ def test_a_copy_follows_random_migrations_and_kills(db, copy, new_copy_relay, in
     if plugin == "wal2cdc":
         create_feed(db, RULES, "cdc")
     else:
-        settings |= RULES
+        # Under pgoutput a rule does not follow a renamed column or schema into the table that replaces its own.
+        settings |= {"column.mask.with.3.chars": r".*\.ssn", "column.exclude.list": r".*\.password"}
+        steps = [step for step in generator.ANY_TABLE if step != Migrator.rename_hidden_column]
+        monkeypatch.setattr(generator, "ANY_TABLE", steps)
         # The relay's own publications keep a table from being made unlogged.
         monkeypatch.setitem(BY_KIND, "plain", [step for step in BY_KIND["plain"] if step != Migrator.load_unlogged])
     try:

@@ -153,12 +153,19 @@ impl Driver<'_, '_> {
         })
     }
 
-    /// Commits or syncs, if either is due. It runs between two transactions.
-    fn tend(&mut self) -> Result<()> {
+    /// Makes the tables due whose changes were not published or not captured for a time.
+    fn note_gaps(&mut self) -> Result<()> {
         let late = self.session.config.source.take_late_tables();
         if !late.is_empty() {
-            self.sink()?.make_due_where(|table| late.contains(&table), "it joined the publication late");
+            self.sink()?
+                .make_due_where(|table| late.contains(&table), "the stream may lack some of its changes");
         }
+        Ok(())
+    }
+
+    /// Commits or syncs, if either is due. It runs between two transactions.
+    fn tend(&mut self) -> Result<()> {
+        self.note_gaps()?;
         self.sink()?.source.close_if_idle();
         self.tend_requests()?;
         let (is_commit_due, now) = (self.delivery.has_due_news(), Instant::now());
@@ -185,11 +192,13 @@ impl Driver<'_, '_> {
     fn commit(&mut self) -> Result<()> {
         let metrics = self.session.metrics;
         metrics.during(Activity::WaitingForSink, || self.sink()?.write_all())?;
+        self.note_gaps()?;
         if self.sink()?.is_behind { Ok(()) } else { self.commit_anyway() }
     }
 
     /// Commits, with the tables that are due noted as such.
     fn commit_anyway(&mut self) -> Result<()> {
+        self.note_gaps()?;
         let reached = self.delivery.position().lsn;
         let ahead = &mut self.sink()?.ahead;
         ahead.retain(|ahead| ahead.until > reached);

@@ -135,6 +135,7 @@ impl Driver<'_, '_> {
                 Err(error) => return Ok(Err(error)),
             };
         let is_exact = self.stream_while(cut.until, |xid| cut.visibility.sees(xid))?;
+        self.note_gaps()?;
         let (started, &Session { metrics, stop, .. }) = (Instant::now(), self.session);
         let mut tables = match self.sink()?.follow(&cut, &mut connection, stop) {
             Ok(tables) => tables,

@@ -6,6 +6,7 @@
 //! Whatever the stream cannot apply makes its table *due*. Its changes are then passed over, and nothing is committed,
 //! until a sync has made it equal to the source's.
 
+mod hiding;
 mod rows;
 mod schema;
 mod session;

@@ -7,7 +7,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use postgres_protocol::escape::escape_identifier;
 use tracing::{info, warn};
 
-use super::Ddl;
 use super::rows::{Pair, Reading};
 use super::schema::columns::{self, NewColumns};
 use super::schema::names::Names;
@@ -15,7 +14,8 @@ use super::schema::{self, CopyTable, Statement, partitions, types};
 use super::session::{attempt, of_copy};
 use super::sink::{Ahead, Open};
 use super::state::{Entry, SCHEMA, State};
-use crate::error::{Error, Result};
+use super::{Ddl, hiding};
+use crate::error::Result;
 use crate::lsn::Lsn;
 use crate::postgres::{Connection, Visibility};
 use crate::source::definitions::{self, CatalogTable, Members, TableDefinition, Types};
@@ -102,8 +102,7 @@ impl Open {
             && cut.tables.len() == self.state.tables.values().filter(|entry| !entry.is_retired).count()
             && cut.types.iter().all(|(oid, new)| self.state.types.get(oid) == Some(new));
         if !is_unchanged {
-            let known = cut.tables.values().filter_map(|new| Some((self.state.tables.get(&new.oid)?, new)));
-            known.into_iter().try_for_each(|(old, new)| check_still_hidden(old, new, cut.stream.rules))?;
+            self.check_still_hidden(cut)?;
             if !self.is_rehearsal {
                 types::add_labels(&self.config, &mut self.session, &self.state.types, &cut.types)?;
             }
@@ -116,6 +115,18 @@ impl Open {
         let pending =
             cut.tables.keys().filter(|table| self.due.contains(table) || self.state.live(**table).is_none());
         Ok(pending.copied().collect())
+    }
+
+    fn check_still_hidden(&self, cut: &Cut) -> Result<()> {
+        let is_new = |table: &&TableDefinition| !self.state.tables.contains_key(&table.oid);
+        let added: Vec<_> = cut.tables.values().filter(is_new).collect();
+        for old in self.state.tables.values().filter(|old| !old.definition.hidden.is_empty()) {
+            let successor = || added.iter().copied().find(|new| new.name == old.definition.name);
+            if let Some(new) = cut.tables.get(&old.definition.oid).or_else(successor) {
+                hiding::check(old, new, cut.stream.rules)?;
+            }
+        }
+        Ok(())
     }
 
     /// Makes a table if it is new, and makes its rows the source's. Gives the number that it has written or deleted.
@@ -327,23 +338,6 @@ fn is_settled(entry: &Entry, new: &TableDefinition, cut: &Cut) -> bool {
     entry.definition == *new && is_current && !entry.is_retired && entry.unchecked_members.is_empty()
 }
 
-/// Fails if a rename has taken a column out of its rule. Without a feed, the plugin's rules go by names.
-fn check_still_hidden(old: &Entry, new: &TableDefinition, rules: u32) -> Result<()> {
-    let was = &old.definition;
-    for (number, name) in was.hidden.iter().filter(|_| rules != 0 && rules == old.rules) {
-        let is_renamed = |now: &str| now != name || was.table_name() != new.table_name();
-        if let Some(column) = new.column(*number).filter(|it| it.is_in_clear() && is_renamed(&it.name)) {
-            let (before, now) =
-                (format!("{}.{name}", was.table_name()), format!("{}.{}", new.table_name(), column.name));
-            return Err(Error::fatal(format!(
-                "the hidden column {before} has become {now}, which no rule hides"
-            ))
-            .hint("Put the new name in its rule, or remove the rule, and start the relay again."));
-        }
-    }
-    Ok(())
-}
-
 /// Whether a table may have gained or lost rows, or got other values, without events.
 fn has_other_rows(cut: &Cut, old: &Entry, new: &TableDefinition, source: &mut Connection) -> Result<bool> {
     let was = &old.definition;
@@ -353,7 +347,7 @@ fn has_other_rows(cut: &Cut, old: &Entry, new: &TableDefinition, source: &mut Co
         && new.columns.iter().all(|column| was.column(column.number).is_some());
     let is_kept =
         |(oid, file): (&u32, &u32)| new.members.get(oid).is_some_and(|now| now == file || is_rewrite_shown);
-    if !was.members.iter().all(is_kept) {
+    if !was.members.iter().all(is_kept) || (!cut.stream.shows_rewrites && may_have_reused_name(was, new)) {
         return Ok(true);
     }
     let is_new = |member: &&CapturedTable| {
@@ -365,6 +359,16 @@ fn has_other_rows(cut: &Cut, old: &Entry, new: &TableDefinition, source: &mut Co
         }
     }
     Ok(false)
+}
+
+/// Whether a name may have stood for another column than it does now. pgoutput's rows have only names to go by.
+fn may_have_reused_name(was: &TableDefinition, new: &TableDefinition) -> bool {
+    let is_reused = |column: &definitions::ColumnDefinition| {
+        was.columns.iter().any(|it| it.name == column.name && it.number != column.number)
+    };
+    let is_dropped = |number: i16| new.column(number).is_none() && !new.hidden.contains_key(&number);
+    let last_sent = new.columns.last().map_or(0, |column| column.number);
+    new.columns.iter().any(is_reused) || (was.last_number + 1..last_sent).any(is_dropped)
 }
 
 /// Prints the expressions of the generated columns that the copy is to get anew.

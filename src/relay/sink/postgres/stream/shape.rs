@@ -130,6 +130,10 @@ impl Open {
         if old.columns.iter().any(|column| copy.column(&column.name).is_none()) {
             return Err(Error::fatal("the copy lacks one of its columns"));
         }
+        // Columns never change places, but pgoutput's are told by their names.
+        if !relation.columns.is_sorted_by_key(|column| column.number) {
+            return Err(Error::fatal("its columns have exchanged their names"));
+        }
         let is_new_member = relation.leaf != old.oid && !old.members.contains_key(&relation.leaf);
         if is_new_member && (!old.is_partitioned || copy.is_partitioned()) {
             return Err(Error::fatal("it has a new partition or child"));

@@ -8,6 +8,7 @@ use wal2cdc_core::model::Table;
 use wal2cdc_core::options::OtherTypes;
 use wal2cdc_core::topics::Topics;
 
+use super::super::publish::LateTables;
 use super::catalog::{Catalog, Parts, Snapshot, Types, Watch, precedes};
 use super::context::Context;
 use super::describe::{Moment, Routing, Sources, without_composites};
@@ -67,13 +68,14 @@ pub struct Planner {
     pub types: Types,
     pub memory: Memory,
     topics: Topics,
+    late_tables: LateTables,
     /// The schema events that must come before the next row.
     pub events: Vec<SchemaEvent>,
 }
 
 impl Planner {
-    pub fn new(context: &Context, memory: Memory) -> Self {
-        Self { types: context.types(), memory, topics: Topics::default(), events: Vec::new() }
+    pub fn new(context: &Context, memory: Memory, late_tables: LateTables) -> Self {
+        Self { types: context.types(), memory, topics: Topics::default(), late_tables, events: Vec::new() }
     }
 
     pub fn plan(
@@ -138,6 +140,9 @@ impl Planner {
                 self.compare(&sources, &mut description, level, &planned, commit, catalog)?;
             }
             capture = Capture::Planned(Box::new(planned));
+        } else if context.settings.record_relation {
+            // A copy may have the table, which may come back to its name before the next look at the catalog.
+            self.late_tables.add(relation.oid);
         }
         let root: Vec<_> = description.lineage.at(level).map(|root| root.0).into_iter().collect();
         // Only codecs that take a composite apart need its fields.

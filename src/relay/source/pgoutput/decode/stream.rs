@@ -54,8 +54,8 @@ impl Decoding {
         let context = Context::new(settings, database, publications, &self.warnings);
         let (memory, has_same_options) =
             Memory::open(start.state.clone(), config.plugin.checksum(), &self.descriptions)?;
-        let relations =
-            Relations::new(Planner::new(&context, memory), catalog, Survey::new(!has_same_options));
+        let planner = Planner::new(&context, memory, config.pgoutput.late_tables.clone());
+        let relations = Relations::new(planner, catalog, Survey::new(!has_same_options));
         let decoder = Decoder::new(context, relations, &start, info.end_of_wal)?;
         connection.start_replication(&config.slot, start.from, &options)?;
         let wal = ReplicationStream::start(connection, &config.database, start.from);

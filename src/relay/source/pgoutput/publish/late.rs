@@ -26,6 +26,11 @@ pub struct Handover {
 }
 
 impl LateTables {
+    /// Adds a table whose changes the decoder has passed over.
+    pub fn add(&self, table: u32) {
+        self.lock().tables.push(table);
+    }
+
     pub(super) fn lock(&self) -> MutexGuard<'_, Handover> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }

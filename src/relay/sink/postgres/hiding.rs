@@ -1,0 +1,36 @@
+//! Stops before a migration takes a hidden column out of its rule, and its values reach the copy.
+//!
+//! Without a feed the plugin's rules go by names. Under pgoutput they follow a column, but not into another table.
+
+use super::state::Entry;
+use crate::error::{Error, Result};
+use crate::source::definitions::{ColumnDefinition, TableDefinition};
+
+/// Checks a table against its own entry, or against that of a table that it replaces. `rules` is the checksum of the
+/// file's rules: once they have changed, the user has decided.
+pub fn check(old: &Entry, new: &TableDefinition, rules: u32) -> Result<()> {
+    let was = &old.definition;
+    let is_moved = was.table_name() != new.table_name();
+    let is_unknown = |column: &&ColumnDefinition| was.columns.iter().all(|it| it.name != column.name);
+    let mut in_clear = new.columns.iter().filter(|column| column.is_in_clear());
+    for (number, name) in was.hidden.iter().filter(|_| rules != 0 && rules == old.rules) {
+        let shown = if was.oid == new.oid {
+            in_clear.clone().find(|it| it.number == *number && (is_moved || it.name != *name))
+        } else if new.hidden.len() < was.hidden.len() && new.hidden.values().all(|it| it != name) {
+            in_clear.clone().find(|it| it.name == *name).or_else(|| in_clear.find(is_unknown))
+        } else {
+            None
+        };
+        if let Some(column) = shown {
+            let verb = if was.oid == new.oid { "has" } else { "may have" };
+            return Err(Error::fatal(format!(
+                "the hidden column {}.{name} {verb} become {}.{}, which no rule hides",
+                was.table_name(),
+                new.table_name(),
+                column.name
+            ))
+            .hint("Put the new name in its rule, or remove the rule, and start the relay again."));
+        }
+    }
+    Ok(())
+}

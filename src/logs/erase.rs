@@ -23,7 +23,7 @@ use super::{locks, refresh};
 use crate::api::give_way::Wait;
 use crate::pg::catalog::partitions;
 use crate::pg::error;
-use crate::pg::fmgr::subtransaction::{Failure, attempt};
+use crate::pg::fmgr::subtransaction::{Conflict, Failure, attempt};
 use crate::pg::fmgr::{role, spi};
 use crate::pg::jsonb::Jsonb;
 use crate::pg::value::Json;
@@ -190,10 +190,16 @@ pub fn erase(table: u32, key: Jsonb, columns: Option<Vec<String>>) -> Result<i64
         Ok((sought, erasure))
     })?;
     role::as_superuser(|| {
-        attempt(|| erasure.apply(&log)).map_err(|failure| match failure {
-            Failure::Returned(error) => error,
-            Failure::Raised(error) => error.raise(),
-        })?;
+        let wait = Wait::new("the entries to erase, which another transaction has locked");
+        while let Err(failure) = attempt(|| erasure.apply(&log)) {
+            match failure {
+                Failure::Returned(error) => return Err(error),
+                Failure::Raised(error) if matches!(error.conflict(), Some(Conflict::LockTimeout)) => {
+                    wait.for_any(&[])?
+                }
+                Failure::Raised(error) => error.raise(),
+            }
+        }
         let count = erasure.entries.len() as i64;
         spi::execute(
             "SELECT wal2cdc._record_erasure($1, $2, $3, CASE WHEN $4 THEN $5 END, $6, $7, $8)",

@@ -10,11 +10,11 @@ use super::catalog;
 use crate::api::give_way;
 use crate::pg::catalog::names::quoted_name;
 use crate::pg::catalog::partitions;
-use crate::pg::error;
 use crate::pg::fmgr::spi;
 use crate::pg::fmgr::subtransaction::attempt;
-use crate::pg::locks::{Lock, Mode};
+use crate::pg::locks::{Lock, Mode, holders};
 use crate::pg::settings::with_settings;
+use crate::pg::{error, worker};
 
 /// How long a refresh stays in the queue of a table that is in use.
 const SHORT_WAIT: Duration = Duration::from_millis(10);
@@ -95,7 +95,7 @@ pub fn prepare_newcomers() -> Result<bool> {
         weak.retain(|&(member, _)| is_new || member != table);
         let is_free = |&(member, _): &(u32, _)| Lock::Table(member, Mode::AccessExclusive).try_acquire();
         let prepare = || {
-            if let Some(&(first, _)) = weak.first() {
+            if let Some(&(first, _)) = weak.first().filter(|(first, _)| may_become_free(*first)) {
                 let lock = Lock::Table(first, Mode::AccessExclusive);
                 give_way::with_short_waits(SHORT_WAIT.min(give_way::patience()), || lock.acquire());
             }
@@ -115,6 +115,16 @@ pub fn prepare_newcomers() -> Result<bool> {
         }
     }
     Ok(is_any_left)
+}
+
+/// Whether one session at most keeps using a table. Queueing would cancel an autovacuum, in vain if another stays too.
+fn may_become_free(table: u32) -> bool {
+    let before = holders(table, Mode::AccessExclusive);
+    if before.len() <= 1 {
+        return true;
+    }
+    worker::sleep(SHORT_WAIT);
+    holders(table, Mode::AccessExclusive).iter().filter(|holder| before.contains(holder)).count() <= 1
 }
 
 /// Makes or drops the event trigger that calls [`prepare_partition`]. Before `ALTER EXTENSION … UPDATE` it stays.

@@ -154,6 +154,10 @@ pub fn disable(caller: u32, table: Option<u32>) -> Result<()> {
     require_log();
     locks::lock_logs()?;
     require_log();
+    // A round would not wait for a locked log table, and the changes that it put aside would go with the log.
+    if let Some(log) = catalog::logs()?.remove(&table.unwrap_or_default()) {
+        Wait::new("a change log").for_any(&[log.lock()])?;
+    }
     refresh::drain()?;
     spi::execute("SELECT wal2cdc._end_log($1)", &[&table]);
     identity::sync_trigger();

@@ -173,6 +173,44 @@ def test_a_slot_can_be_made_while_the_catalog_changes(new_db, call):
     assert len(slot_names(db)) == 1
 
 
+@pytest.mark.parametrize(
+    ("use", "call"),
+    [
+        ("CREATE INDEX ON t_cdc_log (xid)", "disable_log('t')"),
+        ("SELECT FROM t_cdc_log FOR SHARE", """erase('t', '{"id": 1}')"""),
+    ],
+)
+def test_a_call_outlasts_a_lock_on_the_log_table(db, use, call):
+    each(db, "INSERT INTO t VALUES (1, 1)", "CALL wal2cdc.refresh_logs()", "INSERT INTO t VALUES (2, 2)")
+    holder, caller = db.connect(), db.connect()
+    holder.sql(f"BEGIN; {use}")
+    with fails("55P03", "while waiting for"):
+        caller.sql(f"SET LOCAL lock_timeout = '700ms'; SELECT wal2cdc.{call}")
+    pid = caller.pid
+    with in_background(caller, f"SELECT wal2cdc.{call}") as calling:
+        wait_until(lambda: db.value("SELECT pg_blocking_pids(%s)", pid), "the call to wait")
+        holder.sql("SELECT pg_sleep(0.6); COMMIT")
+        calling.result()
+    assert count(db) == 2
+
+
+def test_a_refresh_cancels_no_autovacuum_for_a_lock_that_it_cannot_get(new_cluster):
+    db = new_cluster({"autovacuum": "on", "autovacuum_naptime": "1s"}).create_database()
+    db.sql("""CREATE TABLE t (id int PRIMARY KEY);
+              CREATE TABLE next (id int PRIMARY KEY)
+                  WITH (fillfactor = 10, autovacuum_vacuum_cost_delay = 100, autovacuum_vacuum_cost_limit = 1)""")
+    enable(db)
+    db.sql("INSERT INTO next SELECT generate_series(1, 50000); DROP TABLE t; ALTER TABLE next RENAME TO t")
+    reader, vacuum = db.connect(), "SELECT pid FROM pg_stat_progress_vacuum WHERE relid = 't'::regclass"
+    reader.sql("BEGIN; LOCK t IN ACCESS SHARE MODE")
+    running = wait_until(lambda: db.column(vacuum), "the autovacuum")
+    refresh(db)
+    assert db.column(vacuum) == running and "canceling autovacuum" not in db.cluster.log()
+    reader.sql("COMMIT")
+    identity = "SELECT relreplident FROM pg_class WHERE oid = 't'::regclass"
+    wait_until(lambda: refresh(db) or db.value(identity) == "f", "the identity to be set")
+
+
 def test_the_last_log_can_make_way_for_another_under_immediate_constraints(db):
     db.sql("SET CONSTRAINTS ALL IMMEDIATE; SELECT wal2cdc.disable_log('t'); SELECT wal2cdc.enable_log('orders')")
     db.sql("INSERT INTO orders VALUES (1)")

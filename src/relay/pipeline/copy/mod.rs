@@ -27,6 +27,9 @@ use crate::source::tables::TableReader;
 const CHORE_INTERVAL: Duration = Duration::from_millis(5);
 /// The time between two looks at the source's catalog, as a multiple of the time that one takes.
 const LOOK_SPACING: u32 = 10;
+/// The same for commits, during which the stream is not read. The longest pause holds for a copy that is catching up.
+const COMMIT_SPACING: u32 = 10;
+const LONGEST_COMMIT_PAUSE: Duration = Duration::from_secs(1);
 /// A sync waits this long for the stream to come near the present, since its snapshot holds back vacuum meanwhile.
 const CATCHING_UP_TIME: Duration = Duration::from_secs(30);
 
@@ -55,6 +58,7 @@ struct Driver<'a, 'd> {
     /// The last look at the source, and when the next may be.
     look: Look,
     look_at: Instant,
+    commit_at: Instant,
     /// The catalog's digest at the last sync.
     synced: String,
     /// Since when a sync has been wanted, and when the next may begin.
@@ -82,6 +86,7 @@ pub(super) fn run(
         delivered: Vec::new(),
         look: Look::default(),
         look_at: now,
+        commit_at: now,
         synced: String::new(),
         wanted_since: None,
         sync_at: now,
@@ -163,12 +168,18 @@ impl Driver<'_, '_> {
         Ok(())
     }
 
+    /// Whether the stream has brought all that the source had at the last look.
+    fn has_caught_up(&mut self) -> bool {
+        self.delivery.position().lsn >= self.look.end_of_wal
+    }
+
     /// Commits or syncs, if either is due. It runs between two transactions.
     fn tend(&mut self) -> Result<()> {
         self.note_gaps()?;
         self.sink()?.source.close_if_idle();
         self.tend_requests()?;
-        let (is_commit_due, now) = (self.delivery.has_due_news(), Instant::now());
+        let now = Instant::now();
+        let is_commit_due = self.delivery.has_due_news() && (now >= self.commit_at || self.has_caught_up());
         let is_urgent = self.is_loading() || self.sink()?.is_behind || self.sink()?.has_due();
         let is_asked = self.served.wants_sync() || self.sink()?.wants_sync;
         if (is_commit_due || is_urgent || is_asked) && now >= self.look_at {
@@ -185,7 +196,11 @@ impl Driver<'_, '_> {
                 return self.sync();
             }
         }
-        if is_commit_due { self.commit() } else { Ok(()) }
+        if is_commit_due {
+            self.commit()?;
+            self.commit_at = Instant::now() + (now.elapsed() * COMMIT_SPACING).min(LONGEST_COMMIT_PAUSE);
+        }
+        Ok(())
     }
 
     /// Commits, unless that would show a part of a transaction.

@@ -10,6 +10,9 @@ use super::values::{Value, Values, write_line};
 use crate::error::{Error, Result};
 use crate::postgres::{Connection, TextArray};
 
+/// From this many rows on, a better plan is worth two more round trips.
+const MANY_ROWS: u32 = 100;
+
 /// Writes each table's changes, or none of them. The tables are tried one by one only if that fails for all together.
 pub fn write(connection: &mut Connection, tables: &BTreeMap<u32, Changes>) -> Result<Unapplied> {
     let mut unapplied = Unapplied::new();
@@ -74,9 +77,10 @@ impl Arrays {
         self.arrays.iter_mut().zip(values).for_each(|(array, value)| array.push(value.text()));
     }
 
+    /// Unnests them in a select list. In `FROM` the server would first store each one's rows.
     fn source(&self) -> String {
-        let parameters = (1..=self.names.len()).map(|number| format!("${number}::text[]"));
-        format!("unnest({}) WITH ORDINALITY AS s ({}, n)", list(parameters), self.names.join(", "))
+        let columns = list((1..=self.names.len()).map(|number| format!("unnest(${number}::text[])")));
+        format!("(SELECT {columns}, generate_series(1, cardinality($1))) s ({}, n)", self.names.join(", "))
     }
 }
 
@@ -117,6 +121,21 @@ impl KeyedWriter<'_> {
         terms.collect::<Vec<_>>().join(" AND ")
     }
 
+    /// Runs a statement that finds rows by their keys. Left to itself, the planner would hash all the table for a batch.
+    fn look_up(&mut self, sql: &str, arrays: &Arrays) -> Result<u64> {
+        let is_key = |name: &String| self.key.iter().any(|&index| self.layout.columns[index].name == *name);
+        let is_served = self.layout.table.primary_key().is_some_and(|index| index.columns.iter().all(is_key));
+        if !is_served || arrays.arrays.first().is_some_and(|keys| keys.count() < MANY_ROWS) {
+            return self.connection.execute_on(sql, &arrays.arrays);
+        }
+        let set = |value| {
+            ["hashjoin", "mergejoin", "seqscan"].map(|it| format!("SET LOCAL enable_{it} = {value};"))
+        };
+        self.connection.execute(&set("off").concat())?;
+        let count = self.connection.execute_on(sql, &arrays.arrays)?;
+        self.connection.execute(&set("DEFAULT").concat()).map(|()| count)
+    }
+
     /// A row that is missing already does no harm.
     fn delete(&mut self, keys: &[Values]) -> Result<()> {
         if keys.is_empty() {
@@ -130,7 +149,7 @@ impl KeyedWriter<'_> {
             arrays.source(),
             self.has_key()
         );
-        let (count, expected) = (self.connection.execute_on(&sql, &arrays.arrays)?, keys.len() as u64);
+        let (count, expected) = (self.look_up(&sql, &arrays)?, keys.len() as u64);
         if count == expected || (count < expected && self.is_unique) {
             Ok(())
         } else {
@@ -212,7 +231,7 @@ impl KeyedWriter<'_> {
             changeable.iter().map(|(index, column)| format!("{} = {}", column.sql_name(), values[*index])),
         );
         let update = format!("UPDATE {table} t SET {assignments} FROM {source} WHERE {has_key}");
-        let mut count = self.connection.execute_on(&update, &arrays.arrays)?;
+        let mut count = self.look_up(&update, &arrays)?;
         if count < rows.len() as u64 && self.is_unique {
             let sent = layout.written().map(|(index, column)| format!("s.c{index}::{}", column.base_type));
             let insert = format!(

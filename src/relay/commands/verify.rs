@@ -155,7 +155,10 @@ impl Check<'_> {
             connection.begin("ISOLATION LEVEL REPEATABLE READ READ ONLY")?;
             connection.execute(&format!("SET TRANSACTION SNAPSHOT {}", escape_literal(&source)))?;
             prepare_reading(&mut connection)?;
-            Ok((connection, Verifier::new(self.sink, &self.source_id, &copy)?))
+            let mut verifier = Verifier::new(self.sink, &self.source_id, &copy)?;
+            let stored = position::decode_stored(verifier.position(&self.source_id)?)?;
+            self.reader.recall(stored.and_then(|position| position.source))?;
+            Ok((connection, verifier))
         };
         // They are gone if the relay has lost a connection meanwhile.
         let is_gone = |error: &Error| ["22023", "42704", "55000"].iter().any(|code| error.has_sqlstate(code));

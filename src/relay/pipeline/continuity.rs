@@ -119,8 +119,8 @@ pub fn diverged(lsn: Lsn) -> Error {
     .hint(START_OVER)
 }
 
-const START_OVER: &str = "Rows deleted during a gap get no event, so rebuild what consumers keep. To start over \
-                          with a new snapshot, run: wal2cdc-relay reset CONFIG.json";
+const START_OVER: &str = "Rows deleted during a gap get no event, so rebuild what consumers keep; a PostgreSQL copy \
+                          repairs itself. To start over with a new snapshot, run: wal2cdc-relay reset CONFIG.json";
 
 fn gap(cause: String) -> Error {
     Error::fatal(format!("{cause}; going on would leave a gap")).hint(START_OVER)

@@ -168,6 +168,59 @@ def test_names_that_have_changed_since_a_row_was_written_do_not_mislead(db, new_
     relay.assert_equal("t")
 
 
+AWKWARD = {
+    "written while detached": [
+        "ALTER TABLE p DETACH PARTITION p1; UPDATE p1 SET id = 2; ALTER TABLE p ATTACH PARTITION p1 FOR VALUES FROM (0) TO (10)"
+    ],
+    "attached for a while": [
+        "ALTER TABLE p ATTACH PARTITION u FOR VALUES FROM (10) TO (20)",
+        "INSERT INTO p VALUES (11)",
+        "ALTER TABLE p DETACH PARTITION u",
+    ],
+    "truncated when new": ["CREATE TABLE p2 PARTITION OF p DEFAULT; INSERT INTO p VALUES (11); TRUNCATE p2"],
+    "root set aside": [
+        "CREATE TABLE p2 PARTITION OF p DEFAULT",
+        "ALTER TABLE p RENAME TO p_old; INSERT INTO p_old VALUES (11); ALTER TABLE p_old RENAME TO p",
+        "INSERT INTO p VALUES (2)",
+    ],
+    "enum to table": ["ALTER TABLE t ALTER mood TYPE text; DROP TYPE mood; CREATE TABLE mood (id int PRIMARY KEY)"],
+    "generated no more": ["ALTER TABLE u2 ALTER twice DROP EXPRESSION; ALTER TABLE u2 ALTER n TYPE bigint"],
+}
+
+
+@pytest.mark.parametrize("case", AWKWARD)
+def test_a_backlog_of_awkward_migrations(db, new_copy_relay, plugin, case):
+    db.sql(f"""{SHOP}; CREATE TABLE u (id int PRIMARY KEY);
+               CREATE TABLE u2 (n int, twice int GENERATED ALWAYS AS (n * 2) STORED); INSERT INTO u2 VALUES (1)""")
+    relay = new_copy_relay(plugin, {"table.exclude.list": UNCAPTURED}).loaded()
+    with relay.stopped():
+        for step in AWKWARD[case]:
+            db.sql(step)
+    relay.assert_equal("t", "p", "u", "u2")
+
+
+def test_readers_get_in_while_a_repair_waits_for_the_source(db, copy, new_copy_relay, plugin):
+    db.sql(SHOP)
+    relay, holder = new_copy_relay(plugin).loaded(), db.connect()
+    with relay.stopped():
+        db.sql("ALTER TABLE t ALTER b TYPE bigint USING b * 2")
+        holder.sql("BEGIN; LOCK t")
+    relay.until(lambda: "another session has locked the source's table public.t" in relay.log(), "the wait")
+    assert copy.value("SET statement_timeout = '60s'; SELECT max(b) FROM t") == 5
+    holder.sql("ROLLBACK")
+    relay.assert_equal("t")
+
+
+def test_a_view_in_the_way_stops_the_relay_until_it_is_dropped(db, copy, new_copy_relay):
+    db.sql(SHOP)
+    relay = new_copy_relay().loaded()
+    copy.sql("CREATE VIEW report AS SELECT a FROM t")
+    db.sql("ALTER TABLE t ALTER a TYPE text")
+    assert relay.wait() == 1 and "Drop what depends on it" in relay.log()
+    copy.sql("DROP VIEW report")
+    relay.start().assert_equal("t")
+
+
 FIRST, LAST = map(int, os.environ.get("MIGRATION_SEEDS", "0-3").split("-"))
 SCOPES = {"all": {}, "filters": {"table.exclude.list": UNCAPTURED}, "publication": {"publication.name": "pub"}}
 

@@ -115,6 +115,30 @@ def test_a_copy_on_another_major(db, installation, new_copy_relay, plugin):
         relay.assert_equal("words", "kinds")
 
 
+def test_a_column_that_the_copy_generates_otherwise_is_found(db, copy, new_copy_relay):
+    table = "CREATE TABLE t (id int PRIMARY KEY, twice int GENERATED ALWAYS AS (id * {}) STORED)"
+    db.sql(table.format(2) + "; INSERT INTO t VALUES (1)")
+    copy.sql(table.format(3))
+    relay = new_copy_relay().loaded()
+    done = relay.command("verify")
+    assert done.returncode == 3, done
+    copy.sql(re.findall(r"ALTER TABLE .*;", done.stdout)[0])
+    assert relay.command("verify", "--repair").returncode == 0
+    relay.assert_equal("t")
+
+
+def test_a_mask_that_has_followed_its_column_holds_in_verify_and_after_a_reset(db, copy, new_copy_relay):
+    db.sql("CREATE TABLE t (id int PRIMARY KEY, ssn text); INSERT INTO t VALUES (1, 'secret')")
+    relay = new_copy_relay("pgoutput", {"column.mask.with.3.chars": "public.t.ssn"}).loaded()
+    db.sql("ALTER TABLE t RENAME ssn TO tax_id")
+    relay.catch_up()
+    assert relay.command("verify").returncode == 0
+    relay.stop()
+    wait_until(lambda: relay.command("reset").returncode == 0, "the reset")
+    assert "public.t.tax_id, which no rule hides" in relay.refusal()
+    assert copy.sql("TABLE t") == [(1, "***")]
+
+
 def test_verify_is_for_a_copy(db, new_relay):
     done = new_relay(db, "stdout").call("verify")
     assert done.returncode == 1 and "sink.type=postgres" in done.stderr

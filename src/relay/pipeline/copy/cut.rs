@@ -59,6 +59,16 @@ pub fn awaiting_standby(connection: &mut Connection) -> Result<Vec<u32>> {
     connection.query(sql)?.iter().map(|row| row.get(0)).collect()
 }
 
+/// Names some of the tables that cannot be read now.
+pub fn locked_tables(connection: &mut Connection) -> Result<Option<String>> {
+    let sql = "SELECT string_agg(name, ', ') FROM (
+                   SELECT DISTINCT c.oid::regclass::text FROM pg_locks JOIN pg_class c ON c.oid = relation
+                   WHERE mode = 'AccessExclusiveLock' AND relkind IN ('r', 'p', 'm') AND relpersistence = 'p'
+                     AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+                   ORDER BY 1 LIMIT 5) locked (name)";
+    connection.query_one(sql)?.get(0)
+}
+
 /// Opens a connection whose transaction has yet to take its snapshot.
 pub fn begin(source: &SourceConfig, stop: &StopHandle) -> Result<Connection> {
     let mut connection = Connection::open(&source.database, Mode::Sql)?;

@@ -111,6 +111,7 @@ impl Driver<'_, '_> {
     }
 
     fn start(&mut self) -> Result<()> {
+        self.sink()?.shows_rewrites = self.facts.shows_rewrites;
         self.sink()?.ahead = self.delivery.position().copy.ahead.clone();
         self.delivered = self.sink()?.source.read(cut::awaiting_standby)?;
         if self.is_loading() && !std::mem::replace(&mut self.delivery.position().copy.is_load_begun, true) {

@@ -9,7 +9,7 @@ use tracing::{info, warn};
 use super::Driver;
 use super::cut::{self, Look};
 use crate::config::Config;
-use crate::error::{Error, Result};
+use crate::error::{Error, LOCK_NOT_AVAILABLE, Result};
 use crate::lsn::Lsn;
 use crate::metrics::Activity;
 use crate::pipeline::backfill::may_pass;
@@ -24,6 +24,8 @@ use crate::stop::StopHandle;
 
 /// A table that migrations have overtaken this often is locked before the next snapshot is taken.
 const FAILURES_BEFORE_LOCK: u32 = 3;
+/// After this many, which take about a second, a transaction that has altered the copy is rolled back to let readers in.
+const FAILURES_BEFORE_ROLLBACK: u32 = 5;
 /// An error that a migration may have caused is lasting once it has come this often.
 const MAX_DOUBTFUL_FAILURES: u32 = 12;
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
@@ -97,7 +99,7 @@ impl Driver<'_, '_> {
 
     pub(super) fn sync(&mut self) -> Result<()> {
         let mut digest = None;
-        let error = match self.try_sync(&mut digest)? {
+        let mut error = match self.try_sync(&mut digest)? {
             Ok(()) => return Ok(()),
             Err(error) => error,
         };
@@ -112,6 +114,14 @@ impl Driver<'_, '_> {
             return if self.is_loading() { self.commit_anyway().and(Err(error)) } else { Err(error) };
         }
         self.failures += 1;
+        if error.has_sqlstate(LOCK_NOT_AVAILABLE)
+            && let Some(tables) = self.sink()?.source.read(cut::locked_tables)?
+        {
+            error.message = format!("another session has locked the source's table {tables}");
+        }
+        if self.failures > FAILURES_BEFORE_ROLLBACK && !self.is_loading() && self.sink()?.blocks_readers()? {
+            return Err(Error { transient: true, ..error });
+        }
         let pause = RETRY_PAUSE.saturating_mul(1 << self.failures.min(10)).min(LONGEST_PAUSE);
         if self.failures > FAILURES_BEFORE_LOCK {
             warn!(
@@ -121,6 +131,10 @@ impl Driver<'_, '_> {
                 error.message
             );
             self.session.metrics.note_holdup(&error);
+            self.session
+                .backfills
+                .desk
+                .set_progress(self.served.id(), Some(format!("waiting: {}", error.message)));
         }
         self.sync_at = Instant::now() + pause;
         if self.is_loading() { self.commit_anyway() } else { Ok(()) }

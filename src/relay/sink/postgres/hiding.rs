@@ -10,12 +10,13 @@ use crate::source::definitions::{ColumnDefinition, TableDefinition};
 /// file's rules: once they have changed, the user has decided.
 pub fn check(old: &Entry, new: &TableDefinition, rules: u32) -> Result<()> {
     let was = &old.definition;
-    let is_moved = was.table_name() != new.table_name();
     let is_unknown = |column: &&ColumnDefinition| was.columns.iter().all(|it| it.name != column.name);
     let mut in_clear = new.columns.iter().filter(|column| column.is_in_clear());
     for (number, name) in was.hidden.iter().filter(|_| rules != 0 && rules == old.rules) {
+        let hidden_as = old.hidden_as.get(number).unwrap_or(name);
         let shown = if was.oid == new.oid {
-            in_clear.clone().find(|it| it.number == *number && (is_moved || it.name != *name))
+            let is_renamed = |now: &str| format!("{}.{now}", new.table_name()) != *hidden_as;
+            in_clear.clone().find(|it| it.number == *number && is_renamed(&it.name))
         } else if new.hidden.len() < was.hidden.len() && new.hidden.values().all(|it| it != name) {
             in_clear.clone().find(|it| it.name == *name).or_else(|| in_clear.find(is_unknown))
         } else {
@@ -24,8 +25,7 @@ pub fn check(old: &Entry, new: &TableDefinition, rules: u32) -> Result<()> {
         if let Some(column) = shown {
             let verb = if was.oid == new.oid { "has" } else { "may have" };
             return Err(Error::fatal(format!(
-                "the hidden column {}.{name} {verb} become {}.{}, which no rule hides",
-                was.table_name(),
+                "the hidden column {hidden_as} {verb} become {}.{}, which no rule hides",
                 new.table_name(),
                 column.name
             ))

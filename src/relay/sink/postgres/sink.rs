@@ -48,6 +48,8 @@ pub struct Open {
     pub(super) ignored: HashSet<u32>,
     /// Whether the transaction is to be rolled back, so that nothing may be done outside it.
     pub is_rehearsal: bool,
+    /// See [`StreamFacts`](super::StreamFacts).
+    pub shows_rewrites: bool,
     pub source: SourceCatalog,
     pub ahead: Vec<Ahead>,
     /// Whether changes have been passed over, so that a commit would show a part of a transaction.
@@ -99,6 +101,7 @@ impl PostgresSink {
             due: due.unwrap_or_default(),
             ignored: HashSet::new(),
             is_rehearsal: false,
+            shows_rewrites: false,
             source,
             ahead: Vec::new(),
             is_behind: false,
@@ -111,6 +114,12 @@ impl PostgresSink {
 impl Open {
     pub fn has_due(&self) -> bool {
         !self.due.is_empty()
+    }
+
+    /// Whether the open transaction has locked a table against its readers.
+    pub fn blocks_readers(&mut self) -> Result<bool> {
+        let sql = "SELECT EXISTS (SELECT FROM pg_locks WHERE pid = pg_backend_pid() AND mode = 'AccessExclusiveLock')";
+        self.session.transaction()?.query_one(sql).map_err(of_copy)?.get(0)
     }
 
     pub fn has_tables(&self) -> bool {

@@ -33,6 +33,26 @@ pub struct Entry {
     pub unchecked_members: Vec<u32>,
     /// The checksum of the column rules under which it was defined.
     pub rules: u32,
+    /// The qualified names that its hidden columns had when those rules first met them, by their numbers.
+    pub hidden_as: BTreeMap<i16, String>,
+}
+
+impl Entry {
+    /// Makes the entry of a definition, which may follow an earlier one.
+    pub fn new(definition: &TableDefinition, rules: u32, earlier: Option<&Self>) -> Self {
+        let known = earlier.filter(|old| old.rules == rules && old.definition.oid == definition.oid);
+        let first_name = |(number, name): (&i16, &String)| {
+            let former = known.and_then(|old| old.hidden_as.get(number)).cloned();
+            (*number, former.unwrap_or_else(|| format!("{}.{name}", definition.table_name())))
+        };
+        Self {
+            definition: definition.clone(),
+            is_adopted: earlier.is_some_and(|old| old.is_adopted),
+            rules,
+            hidden_as: definition.hidden.iter().map(first_name).collect(),
+            ..Self::default()
+        }
+    }
 }
 
 /// One source's rows of that schema. Each change is written at once, in the open transaction.
@@ -158,7 +178,8 @@ impl State {
         };
         let other: String = row.get(0)?;
         Err(Error::fatal(format!("the copy's table {name} is kept from another server or slot, {other}")).hint(format!(
-            "If that one is retired, run DELETE FROM wal2cdc_relay.tables WHERE source = {}; in the copy's database.",
+            "If that one is retired, run DELETE FROM wal2cdc_relay.tables WHERE source = {}; in the copy's database. \
+             If you give up this relay instead, drop its slot, which holds WAL.",
             escape_literal(&other).trim_start()
         )))
     }

@@ -195,6 +195,8 @@ impl Step<'_> {
 
     /// Gives the tables that have become due.
     fn follow(&mut self, cut: &Cut, source: &mut Connection, due: &BTreeSet<u32>) -> Result<BTreeSet<u32>> {
+        let taken: BTreeSet<_> = cut.tables.values().map(|table| (&table.schema, &table.name)).collect();
+        types::make_way(self.copy, self.state, self.ddl, |it| taken.contains(&(&it.schema, &it.name)))?;
         let mut names =
             Names { connection: self.copy, state: self.state, ddl: self.ddl, wanted: &cut.tables };
         names.retire(&cut.left)?;
@@ -228,12 +230,7 @@ impl Step<'_> {
         source: &mut Connection,
         is_due: bool,
     ) -> Result<bool> {
-        let mut entry = Entry {
-            definition: new.clone(),
-            is_adopted: old.is_adopted,
-            rules: self.rules,
-            ..Entry::default()
-        };
+        let mut entry = Entry::new(new, self.rules, Some(&old));
         let Some(table) = CopyTable::find(self.copy, &new.sql_name())? else {
             return self.state.put_table(self.copy, entry).map(|()| true);
         };
@@ -311,10 +308,7 @@ impl Step<'_> {
             let mut statements = Vec::from_iter(Statement::for_schema(self.copy, &new.schema)?);
             statements.extend(columns::create(new, &generations(source.connection, new, None)?, self.ddl));
             self.run(new, &statements)?;
-            self.state.put_table(
-                self.copy,
-                Entry { definition: new.clone(), rules: self.rules, ..Entry::default() },
-            )?;
+            self.state.put_table(self.copy, Entry::new(new, self.rules, None))?;
         }
 
         let mut rows = 0;
@@ -347,7 +341,10 @@ fn has_other_rows(cut: &Cut, old: &Entry, new: &TableDefinition, source: &mut Co
         && new.columns.iter().all(|column| was.column(column.number).is_some());
     let is_kept =
         |(oid, file): (&u32, &u32)| new.members.get(oid).is_some_and(|now| now == file || is_rewrite_shown);
-    if !was.members.iter().all(is_kept) || (!cut.stream.shows_rewrites && may_have_reused_name(was, new)) {
+    // What is written to a partition while it is detached is not published.
+    let was_away = was.links.iter().any(|(oid, writers)| new.links.get(oid) != Some(writers));
+    let is_unclear = !cut.stream.shows_rewrites && (was_away || may_have_reused_name(was, new));
+    if is_unclear || !was.members.iter().all(is_kept) {
         return Ok(true);
     }
     let is_new = |member: &&CapturedTable| {

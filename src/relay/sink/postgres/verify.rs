@@ -9,7 +9,7 @@ use super::schema::{CopyTable, types};
 use super::session::of_copy;
 use super::sink::PostgresSink;
 use super::source::SourceCatalog;
-use super::state::{Entry, State};
+use super::state::{Checkpoint, Entry, State};
 use crate::error::{Error, Result};
 use crate::postgres::Connection;
 use crate::source::definitions::{self, Members};
@@ -33,6 +33,13 @@ impl Verifier {
         let state =
             copy.execute(&import).and_then(|()| State::read(&mut copy, source_id)).map_err(of_copy)?;
         Ok(Self { copy, state, today: SourceCatalog::new(sink.config.source.clone()), members: None })
+    }
+
+    /// Gives the stored position that the snapshot shows.
+    pub fn position(&mut self, source_id: &str) -> Result<Option<Vec<u8>>> {
+        Ok(Checkpoint::read(&mut self.copy, source_id)
+            .map_err(of_copy)?
+            .map(|checkpoint| checkpoint.position))
     }
 
     /// Gives the names of the tables that the copy follows, by the source's oids.

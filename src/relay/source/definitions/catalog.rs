@@ -14,12 +14,18 @@ use crate::source::tables::{CapturedTable, sql_name};
 /// Every server has the objects below this oid.
 pub(super) const FIRST_USER_OID: u32 = 16384;
 
+const DEFAULT_COLLATION: u32 = 100;
+
 /// A default has no column in it, so it is printed without its table, which would be locked.
 const TABLES: &str = "
     SELECT to_json(t) FROM (
         SELECT c.oid::int8, nspname AS schema, relname AS name, relkind = 'p' AS is_partitioned,
                relfilenode::int8 AS file, relnatts AS last_number,
                EXISTS (SELECT FROM pg_inherits WHERE inhrelid = c.oid) AS has_parent,
+               ARRAY(WITH RECURSIVE above (id, writer) AS (
+                         SELECT c.oid, NULL::int8
+                         UNION SELECT inhparent, i.xmin::text::int8 FROM pg_inherits i, above WHERE inhrelid = id)
+                     SELECT writer FROM above WHERE writer IS NOT NULL ORDER BY 1) AS linked_by,
                relkind = 'p' AND NOT EXISTS (
                    WITH RECURSIVE below (id) AS (
                        SELECT c.oid UNION SELECT inhrelid FROM pg_inherits, below WHERE inhparent = id)
@@ -63,6 +69,8 @@ pub struct CatalogTable {
     /// Whether it is partitioned and has no partition.
     pub is_hollow: bool,
     pub has_parent: bool,
+    /// The transactions that gave it, and its ancestors, their parents.
+    pub linked_by: Vec<u32>,
     pub file: u32,
     pub last_number: i16,
     pub(super) primary_key: Option<Vec<i16>>,
@@ -124,7 +132,10 @@ impl Attribute {
     pub(super) fn portable_generation(&self, columns: &BTreeSet<i16>) -> Option<u32> {
         let tree = self.tree.as_deref().filter(|tree| self.is_generated && is_portable(tree))?;
         let is_sent = |number| columns.contains(&(number as i16));
-        numbers(tree, ":varattno ").all(is_sent).then(|| crc32fast::hash(tree.as_bytes()))
+        // The copy's columns have its database's collation.
+        let has_own_collation = numbers(tree, ":varcollid ").any(|oid| oid != 0 && oid != DEFAULT_COLLATION);
+        (numbers(tree, ":varattno ").all(is_sent) && !has_own_collation)
+            .then(|| crc32fast::hash(tree.as_bytes()))
     }
 }
 
@@ -223,9 +234,12 @@ mod tests {
         assert!(
             generated("{OPEXPR :opno 551 :args ({VAR :varattno 2})}").portable_generation(&sent).is_some()
         );
-        for tree in
-            ["{VAR :varattno 3}", "{FUNCEXPR :funcid 16400 :args <>}", "{CONST :consttype 2205 :constlen 4}"]
-        {
+        for tree in [
+            "{VAR :varattno 3}",
+            "{VAR :varattno 2 :varcollid 12345}",
+            "{FUNCEXPR :funcid 16400 :args <>}",
+            "{CONST :consttype 2205 :constlen 4}",
+        ] {
             assert_eq!(generated(tree).portable_generation(&sent), None, "{tree}");
         }
     }

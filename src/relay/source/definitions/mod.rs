@@ -42,6 +42,8 @@ pub struct TableDefinition {
     pub lookup: Vec<i16>,
     /// The file of each table that holds its rows.
     pub members: BTreeMap<u32, u32>,
+    /// For each that has a parent: see [`CatalogTable::linked_by`].
+    pub links: BTreeMap<u32, Vec<u32>>,
     pub row_filters: BTreeSet<u32>,
     /// The names of the columns that are masked or left out, by their numbers.
     pub hidden: BTreeMap<i16, String>,
@@ -194,6 +196,11 @@ fn define(
         lookup,
         hidden: hidden.map(|attribute| (attribute.number, attribute.name.clone())).collect(),
         members: members.iter().map(|member| (member.oid, tables[&member.oid].file)).collect(),
+        links: members
+            .iter()
+            .map(|member| (member.oid, tables[&member.oid].linked_by.clone()))
+            .filter(|(_, writers)| !writers.is_empty())
+            .collect(),
         row_filters: relations.iter().map(|relation| relation.row_filter).filter(|sum| *sum != 0).collect(),
     })
 }

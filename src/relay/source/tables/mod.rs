@@ -19,6 +19,11 @@ pub trait TableReader: Send + Sync {
         true
     }
 
+    /// Takes up what a stream has stored with its position, for a process that has no stream.
+    fn recall(&self, _state: Option<serde_json::Value>) -> Result<()> {
+        Ok(())
+    }
+
     /// Lists the tables that hold captured rows, in the order of a snapshot.
     fn tables(&self, connection: &mut Connection) -> Result<Vec<CapturedTable>>;
 

@@ -42,12 +42,18 @@ impl Sums {
 }
 
 impl Pair<'_> {
-    /// Only the encoder knows the rows of a table with a mask or a row filter, so all of such a table is compared.
-    pub(super) fn differing_ranges(&self, source: &mut Reading, copy: &mut Connection) -> Result<Ranges> {
+    /// Compares the SQL expression `text` over the rows. `None` if the source cannot work it out: only the encoder knows
+    /// the rows of a table with a mask or a row filter.
+    pub(super) fn differing_ranges(
+        &self,
+        source: &mut Reading,
+        copy: &mut Connection,
+        text: &str,
+    ) -> Result<Option<Ranges>> {
         if !self.definition.row_filters.is_empty()
             || !self.definition.columns.iter().all(|column| column.is_in_clear())
         {
-            return Ok(Ranges::All);
+            return Ok(None);
         }
         let sizes = self
             .members
@@ -62,8 +68,7 @@ impl Pair<'_> {
             format!(
                 "SAVEPOINT sums; SET LOCAL enable_sort = off;
                  SELECT range, count(*), sum(hash) FROM (
-                     SELECT {range}, hashtextextended({}, 0) FROM {rows} OFFSET 0) hashed (range, hash) GROUP BY 1",
-                self.row_text()
+                     SELECT {range}, hashtextextended({text}, 0) FROM {rows} OFFSET 0) hashed (range, hash) GROUP BY 1"
             )
         };
         const END: &str = "ROLLBACK TO sums; RELEASE sums";
@@ -94,7 +99,7 @@ impl Pair<'_> {
         match read {
             // The role may read the partitions only through their root, as the encoder can.
             Err(error) if error.has_sqlstate("42501") => {
-                return source.connection.execute(END).map(|()| Ranges::All);
+                return source.connection.execute(END).map(|()| None);
             }
             read => read?,
         }
@@ -102,10 +107,10 @@ impl Pair<'_> {
         let ranges =
             wanted.0.keys().chain(found.0.keys()).filter(|range| wanted.0.get(range) != found.0.get(range));
         let differing: Vec<_> = ranges.collect::<BTreeSet<_>>().into_iter().map(u32::to_string).collect();
-        Ok(match differing.len() as u64 {
+        Ok(Some(match differing.len() as u64 {
             0 => Ranges::None,
             all if all == count => Ranges::All,
             _ => Ranges::Some(format!("{range} = ANY ('{{{}}}'::int4[])", differing.join(","))),
-        })
+        }))
     }
 }

@@ -24,10 +24,10 @@ pub struct Difference {
 impl Pair<'_> {
     /// Fills the temporary tables, unless the checksums are equal.
     pub(super) fn find_differences(&self, source: &mut Reading, copy: &mut Connection) -> Result<bool> {
-        let filter = match self.differing_ranges(source, copy)? {
-            Ranges::None => return Ok(false),
-            Ranges::Some(filter) => Some(filter),
-            Ranges::All => None,
+        let filter = match self.differing_ranges(source, copy, &self.row_text())? {
+            Some(Ranges::None) => return Ok(false),
+            Some(Ranges::Some(filter)) => Some(filter),
+            Some(Ranges::All) | None => None,
         };
         let (table, names) = (self.layout.table.rows(), self.layout.written_names());
         let stage = format!("CREATE TEMP TABLE {STAGE} AS SELECT {names} FROM {table} WITH NO DATA");

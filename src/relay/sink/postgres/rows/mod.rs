@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 use tracing::warn;
 
+use self::checksums::Ranges;
 pub use self::differences::Difference;
 use super::schema::CopyTable;
 use super::stream::mapping::{Layout, Matching};
@@ -46,7 +47,28 @@ impl<'a> Pair<'a> {
 
     /// Finds the rows that differ. It leaves temporary tables, which the caller must roll back.
     pub fn compare(&self, source: &mut Reading, copy: &mut Connection) -> Result<Vec<Difference>> {
-        if self.find_differences(source, copy)? { self.list_differences(copy) } else { Ok(Vec::new()) }
+        let found =
+            if self.find_differences(source, copy)? { self.list_differences(copy)? } else { Vec::new() };
+        if found.is_empty() { self.compare_generated(source, copy) } else { Ok(found) }
+    }
+
+    /// Finds the columns that the copy computes otherwise from equal rows, as under another collation.
+    fn compare_generated(&self, source: &mut Reading, copy: &mut Connection) -> Result<Vec<Difference>> {
+        let pairs = self.definition.columns.iter().zip(&self.layout.columns);
+        let generated = pairs.filter(|(sent, own)| own.is_generated && sent.type_name == own.type_name);
+        let mut found = Vec::new();
+        for name in generated.map(|(_, own)| own.sql_name()) {
+            let text = format!("ROW({name})::text COLLATE \"C\"");
+            if let Some(Ranges::Some(_) | Ranges::All) = self.differing_ranges(source, copy, &text)? {
+                let kind = format!(
+                    "the generated column {name} has other values. To have them sent, run in the copy: \
+                     ALTER TABLE {} ALTER {name} DROP EXPRESSION;",
+                    self.layout.table.name
+                );
+                found.push(Difference { kind, rows: 0, keys: Vec::new() });
+            }
+        }
+        Ok(found)
     }
 
     /// Makes the copy's rows those of the source, and gives the number that it has written or deleted.

@@ -38,7 +38,12 @@ impl Pair<'_> {
             self.definition.table_name().quoted(),
             error.message
         );
-        Error { message, hint: Some(format!("{mend}{or_row}. Then start the relay again.")), ..error }
+        Error {
+            message,
+            hint: Some(format!("{mend}{or_row}. Then start the relay again.")),
+            sqlstate: None,
+            ..error
+        }
     }
 
     fn refused_row(&self, fields: &ServerFields, (target, lines): (&str, &[u8])) -> Option<String> {

@@ -91,8 +91,20 @@ pub(super) fn explain(subject: &str, sql: &str, error: Error) -> Error {
         ));
     }
     let message = format!("the copy cannot follow {subject}: {}", error.message);
-    let hint = format!(
-        "Mend the cause in the copy's database, or run this there, and start the relay again: {sql};"
-    );
-    Error { message, hint: Some(hint), ..error }
+    let hint = match error.sqlstate.as_deref() {
+        // A view or another object depends on it.
+        Some("0A000" | "2BP01") => {
+            "Drop what depends on it in the copy's database, and start the relay again. \
+                                    Make that again once the relay has caught up."
+                .into()
+        }
+        Some("42501") => {
+            format!("Run this in the copy's database as a role that may, and start the relay again: {sql};")
+        }
+        _ => format!(
+            "Mend the cause in the copy's database, and start the relay again. The statement was: {sql};"
+        ),
+    };
+    // Without its SQLSTATE it is not taken for the source's, which may pass.
+    Error { message, hint: Some(hint), sqlstate: None, ..error }
 }

@@ -197,6 +197,24 @@ pub fn add_labels(
     Ok(())
 }
 
+/// Gives a spare name to each type whose own `is_wanted` by a table.
+pub fn make_way(
+    connection: &mut Connection,
+    state: &mut State,
+    ddl: Ddl,
+    is_wanted: impl Fn(&TypeDefinition) -> bool,
+) -> Result<()> {
+    let has_no_table = |it: &&TypeDefinition| !matches!(it.kind, TypeKind::Composite { table: Some(_), .. });
+    let in_the_way: Vec<_> =
+        state.types.values().filter(has_no_table).filter(|it| is_wanted(it)).cloned().collect();
+    for mut old in in_the_way.into_iter().filter(|_| ddl != Ddl::None) {
+        let (name, schema) = (spare_name(&old.name, &format!("_{}", old.oid)), old.schema.clone());
+        rename(connection, ddl, &mut old, (&schema, &name))?;
+        state.put_type(connection, old)?;
+    }
+    Ok(())
+}
+
 /// Does all but add labels. The row types of the tables that `is_copied` are those tables' own.
 pub fn follow(
     connection: &mut Connection,

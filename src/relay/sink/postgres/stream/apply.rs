@@ -42,8 +42,10 @@ fn apply(connection: &mut Connection, changes: &Changes) -> Result<()> {
             let mut writer = KeyedWriter { connection, layout, key, is_unique: *is_unique };
             let must_replace = writer.must_replace();
             let updated = live.clone().filter(|pending| pending.origin.is_some());
-            let (replaced, updated): (Vec<_>, Vec<_>) =
+            let (replaced, mut updated): (Vec<_>, Vec<_>) =
                 updated.partition(|pending| must_replace || pending.is_moved);
+            // Neighbouring keys share pages.
+            updated.sort_by_key(|pending| &pending.origin);
             writer.delete(&changes.deleted)?;
             writer.replace(&replaced)?;
             writer.update(&updated)?;

@@ -26,6 +26,7 @@ pub enum Operation {
 /// A row's event. Its parts are JSON.
 pub struct Event<'a> {
     pub owner: u32,
+    pub leaf: u32,
     pub relation: &'a str,
     pub operation: Operation,
     pub before: Option<&'a str>,
@@ -56,9 +57,10 @@ impl<'a> Event<'a> {
         let images = rest[1..].strip_prefix(r#"","before":"#)?.strip_suffix('}')?;
         let (before, rest) = images.split_at_checked(image_len(images.as_bytes())?)?;
         let after = rest.strip_prefix(r#","after":"#)?;
-        let owner = relation.strip_prefix('[')?.split_once(',')?.0.parse().ok()?;
+        let mut oids = relation.strip_prefix('[')?.split(',').map(|oid| oid.parse().ok());
+        let (owner, leaf) = (oids.next()??, oids.next()??);
         let present = |json: &'a str| (json != "null").then_some(json);
-        Some(Self { owner, relation, operation, before: present(before), after: present(after) })
+        Some(Self { owner, leaf, relation, operation, before: present(before), after: present(after) })
     }
 
     pub fn describe(&self) -> Result<Relation> {

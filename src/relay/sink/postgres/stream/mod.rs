@@ -72,6 +72,9 @@ impl Open {
             return Ok(());
         };
         let table = event.owner;
+        if event.leaf != table && !self.is_ahead(event.leaf, record) {
+            self.make_due(event.leaf, "it has been part of another table");
+        }
         if self.is_ahead(table, record) || self.ignored.contains(&table) {
             return Ok(());
         }

@@ -138,6 +138,9 @@ impl Open {
         if is_new_member && (!old.is_partitioned || copy.is_partitioned()) {
             return Err(Error::fatal("it has a new partition or child"));
         }
+        if is_new_member && !self.shows_rewrites && self.is_linked_in_this_transaction(relation.leaf)? {
+            return Err(Error::fatal("a new partition may have been truncated as it was filled"));
+        }
         let is_renamed =
             |sent: &RelationColumn| old.column(sent.number).is_some_and(|column| column.name != sent.name);
         let has_fit = fits(old, relation);
@@ -154,6 +157,13 @@ impl Open {
         }
         self.tables.insert(relation.owner, Arc::clone(&copy));
         Ok(copy)
+    }
+
+    /// A truncate in the transaction that makes a table gives it no other file.
+    fn is_linked_in_this_transaction(&mut self, member: u32) -> Result<bool> {
+        let (found, xid) = (self.source.read(|source| CatalogTable::read(source, [member]))?, self.batch.xid);
+        let is_earlier = |writer: &u32| xid.is_some_and(|xid| (writer.wrapping_sub(xid) as i32) < 0);
+        Ok(!found.values().flat_map(|table| &table.linked_by).all(is_earlier))
     }
 
     fn alter_ahead(&mut self, old: Entry, copy: &CopyTable, relation: &Relation) -> Result<Entry> {

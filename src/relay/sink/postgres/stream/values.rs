@@ -19,8 +19,8 @@ impl Value<'_> {
     }
 }
 
-/// Each value is its length and its bytes.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+/// Each value is its length and its bytes, so whole numbers sort by their size.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Values(Vec<u8>);
 
 impl Values {

@@ -24,7 +24,9 @@ struct Traits {
 
 #[derive(Default)]
 pub struct Partitions {
-    by_oid: HashMap<u32, Traits>,
+    by_oid: HashMap<u32, (TableName, Traits)>,
+    /// The root's name under which the lists were asked.
+    root: Option<TableName>,
     /// The one that was described last.
     pub latest: u32,
     /// How many have each.
@@ -45,6 +47,7 @@ impl Partitions {
         remembered: Option<&Description>,
         context: &Context,
     ) -> Result<()> {
+        self.follow_root(&root.name, context)?;
         let Context { settings, host, .. } = context;
         let traits = Traits {
             is_captured: settings.captures(&root.name, Some(&leaf.name), host).map_err(refused)?,
@@ -52,7 +55,8 @@ impl Partitions {
         };
         self.latest = leaf.oid;
         *self.counts.entry(traits.clone()).or_default() += 1;
-        if let Some(count) = self.by_oid.insert(leaf.oid, traits).and_then(|old| self.counts.get_mut(&old)) {
+        let old = self.by_oid.insert(leaf.oid, (leaf.name.clone(), traits));
+        if let Some(count) = old.and_then(|(_, old)| self.counts.get_mut(&old)) {
             *count -= 1;
         }
         self.counts.retain(|_, count| *count > 0);
@@ -86,6 +90,20 @@ impl Partitions {
                     self.former.insert((column.clone(), (name, history.was_text)));
                 }
             }
+        }
+        Ok(())
+    }
+
+    /// Asks the lists again if the root has another name.
+    pub fn follow_root(&mut self, root: &TableName, context: &Context) -> Result<()> {
+        if self.root.as_ref() == Some(root) {
+            return Ok(());
+        }
+        (self.root, self.counts) = (Some(root.clone()), BTreeMap::new());
+        for (name, traits) in self.by_oid.values_mut() {
+            traits.is_captured =
+                context.settings.captures(root, Some(name), &context.host).map_err(refused)?;
+            *self.counts.entry(traits.clone()).or_default() += 1;
         }
         Ok(())
     }

@@ -159,6 +159,9 @@ impl Relations {
     ) -> Result<TablePlan> {
         let relation = &self.relation(table)?;
         let is_altered = self.described.get_mut(&table).is_some_and(|it| std::mem::take(&mut it.is_altered));
+        if let Some(partitions) = self.partitions.get_mut(&table) {
+            partitions.follow_root(&relation.name, context)?;
+        }
         let request =
             Request { relation, partitions: self.partitions.get(&table), commit, is_altered, adjust };
         self.catalog.read(Some(commit.xid), |catalog, snapshot| {

@@ -14,12 +14,13 @@ use wal2cdc_core::options::{Given, Settings};
 use wal2cdc_core::plan::Relation;
 use wal2cdc_core::snapshot::{self, Neighbour};
 
+use super::super::publish::State;
 use super::Decoding;
 use super::catalog::{Catalog, DatabaseFacts, Parts, TableFacts, TableQuery, Types};
 use super::context::Context;
 use super::describe::{Routing, Sources};
 use super::host::refused;
-use super::memory::Lineage;
+use super::memory::{Lineage, Memory};
 use super::message::Value;
 use super::rows::{RowBuffer, TextPlan};
 use crate::error::{Error, Result};
@@ -186,6 +187,10 @@ impl Tables {
 }
 
 impl TableReader for Tables {
+    fn recall(&self, state: Option<serde_json::Value>) -> Result<()> {
+        Memory::open(State::read(state)?.decoder, 0, &self.decoding.descriptions).map(drop)
+    }
+
     fn tables(&self, connection: &mut Connection) -> Result<Vec<CapturedTable>> {
         self.list(connection, false)
     }

@@ -23,7 +23,8 @@ use self::keeper::Keeper;
 use self::late::Handover;
 pub use self::late::LateTables;
 use self::policy::{Policy, Scope};
-use self::stream::{KeptStream, State};
+use self::stream::KeptStream;
+pub use self::stream::State;
 pub use self::survey::Survey;
 use crate::error::{Error, Result};
 use crate::postgres::Connection;
@@ -110,11 +111,7 @@ impl Publisher {
         open: impl FnOnce(StreamStart) -> Result<Box<dyn Stream>>,
     ) -> Result<Box<dyn Stream>> {
         self.policy.clone()?;
-        let state: State =
-            start.state.map_or_else(|| Ok(State::default()), serde_json::from_value).map_err(|cause| {
-                Error::fatal(format!("the stored position is not one of pgoutput: {cause}"))
-                    .hint("To start over with a new snapshot, run: wal2cdc-relay reset CONFIG.json")
-            })?;
+        let state = State::read(start.state)?;
         let inner = open(StreamStart { state: state.decoder, ..start })?;
         let late_tables = self.config.pgoutput.late_tables.clone();
         let keeper = self.late_from.map(|now| {

@@ -20,6 +20,15 @@ pub struct State {
     pub decoder: Option<Value>,
 }
 
+impl State {
+    pub fn read(stored: Option<Value>) -> Result<Self> {
+        stored.map_or_else(|| Ok(Self::default()), serde_json::from_value).map_err(|cause| {
+            Error::fatal(format!("the stored position is not one of pgoutput: {cause}"))
+                .hint("To start over with a new snapshot, run: wal2cdc-relay reset CONFIG.json")
+        })
+    }
+}
+
 pub struct KeptStream {
     pub keeper: Option<Keeper>,
     pub inner: Box<dyn Stream>,

@@ -134,9 +134,13 @@ pub fn alter(
         planner.alteration.is_due |= new.columns.iter().any(|it| it.name == column.name);
         planner.drop_column(column);
     }
-    let pairs: Vec<_> = new.columns.iter().map(|column| (was.column(column.number), column)).collect();
+    let mut pairs: Vec<_> = new.columns.iter().map(|column| (was.column(column.number), column)).collect();
     planner.free_names(&new.columns);
     planner.rename(pairs.iter().filter_map(|(old, new)| Some(((*old)?, *new))).collect());
+    // A column cannot be retyped while another is generated from it.
+    pairs.sort_by_key(|(old, new)| {
+        !(old.is_some_and(|old| old.generation.is_some()) && new.generation.is_none())
+    });
     for (old, column) in pairs {
         let (fill, generation) = (added.fills.get(&column.number), added.generations.get(&column.number));
         match (old, planner.present.get(&column.name).copied()) {

@@ -21,7 +21,7 @@ use super::session::Session;
 use crate::config::SnapshotMode;
 use crate::error::{Error, Result};
 use crate::metrics::Activity;
-use crate::sink::postgres::{Ahead, Open, StreamFacts};
+use crate::sink::postgres::{Ahead, Open, Rules, StreamFacts};
 use crate::source::tables::TableReader;
 
 const CHORE_INTERVAL: Duration = Duration::from_millis(5);
@@ -82,7 +82,7 @@ pub(super) fn run(
         session,
         delivery,
         reader,
-        facts: StreamFacts { shows_rewrites, rules: session.config.source.plugin.column_rules() },
+        facts: StreamFacts { shows_rewrites, rules: Rules::of(&session.config.source)? },
         delivered: Vec::new(),
         look: Look::default(),
         look_at: now,

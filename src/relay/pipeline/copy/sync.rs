@@ -17,7 +17,7 @@ use crate::pipeline::load::LoadState;
 use crate::pipeline::session::Session;
 use crate::postgres::Connection;
 use crate::sink::Sink;
-use crate::sink::postgres::{Cut, Extent, Open, PostgresSink, Reading, StreamFacts};
+use crate::sink::postgres::{Cut, Extent, Open, PostgresSink, Reading, Rules, StreamFacts};
 use crate::source::tables::{TableReader, sql_name};
 use crate::source::{Source, SourceConfig, definitions};
 use crate::stop::StopHandle;
@@ -46,7 +46,7 @@ fn make_tables(
 ) -> Result<()> {
     let connection = &mut cut::begin(config, stop)?;
     let (place, captured) = ((cut::visibility(connection)?, Lsn::default()), reader.tables(connection)?);
-    let stream = StreamFacts { shows_rewrites: false, rules: config.plugin.column_rules() };
+    let stream = StreamFacts { shows_rewrites: false, rules: Rules::of(config)? };
     let cut = sink.describe(connection, captured, place, stream)?;
     for table in sink.follow(&cut, connection, stop)? {
         if !(loads && cut.members[&table].iter().all(|member| member.is_in_snapshot)) {
@@ -203,7 +203,7 @@ impl Driver<'_, '_> {
             connection.execute("ROLLBACK TO listing; RELEASE listing")?;
         }
         let (captured, until, stream) =
-            (self.reader.tables(&mut connection)?, self.write_watermark()?, self.facts);
+            (self.reader.tables(&mut connection)?, self.write_watermark()?, self.facts.clone());
         let cut = self.sink()?.describe(&mut connection, captured, (visibility, until), stream)?;
         Ok((connection, cut))
     }

@@ -2,18 +2,45 @@
 //!
 //! Without a feed the plugin's rules go by names. Under pgoutput they follow a column, but not into another table.
 
+use std::rc::Rc;
+
+use wal2cdc_core::host::NoCancel;
+use wal2cdc_core::options::Settings;
+
 use super::state::Entry;
 use crate::error::{Error, Result};
+use crate::source::SourceConfig;
 use crate::source::definitions::{ColumnDefinition, TableDefinition};
 
-/// Checks a table against its own entry, or against that of a table that it replaces. `rules` is the checksum of the
-/// file's rules: once they have changed, the user has decided.
-pub fn check(old: &Entry, new: &TableDefinition, rules: u32) -> Result<()> {
+/// The file's masks and lists of columns.
+#[derive(Clone)]
+pub struct Rules {
+    /// Once this checksum has changed, the user has decided anew.
+    pub sum: u32,
+    settings: Rc<Settings>,
+}
+
+impl Rules {
+    pub fn of(config: &SourceConfig) -> Result<Self> {
+        Ok(Self {
+            sum: config.plugin.column_rules(),
+            settings: Rc::new(config.plugin.settings(&config.slot)?),
+        })
+    }
+
+    fn hides(&self, column: &String) -> bool {
+        self.settings.hides(std::slice::from_ref(column), NoCancel).unwrap_or(true)
+    }
+}
+
+/// Checks a table against its own entry, or against that of a table that it replaces.
+pub fn check(old: &Entry, new: &TableDefinition, rules: &Rules) -> Result<()> {
     let was = &old.definition;
     let is_unknown = |column: &&ColumnDefinition| was.columns.iter().all(|it| it.name != column.name);
     let mut in_clear = new.columns.iter().filter(|column| column.is_in_clear());
-    for (number, name) in was.hidden.iter().filter(|_| rules != 0 && rules == old.rules) {
-        let hidden_as = old.hidden_as.get(number).unwrap_or(name);
+    for (number, name) in was.hidden.iter().filter(|_| rules.sum == old.rules) {
+        // A publication's list may be what has left it out.
+        let Some(hidden_as) = old.hidden_as.get(number).filter(|name| rules.hides(name)) else { continue };
         let shown = if was.oid == new.oid {
             let is_renamed = |now: &str| format!("{}.{now}", new.table_name()) != *hidden_as;
             in_clear.clone().find(|it| it.number == *number && is_renamed(&it.name))

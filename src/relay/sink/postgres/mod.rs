@@ -19,6 +19,7 @@ mod verify;
 
 use std::time::Duration;
 
+pub use self::hiding::Rules;
 pub use self::rows::{Difference, Reading};
 pub use self::sink::{Ahead, Open, PostgresSink};
 pub use self::source::prepare_reading;

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use postgres_protocol::escape::escape_identifier;
 use tracing::{info, warn};
 
+use super::hiding::Rules;
 use super::rows::{Pair, Reading};
 use super::schema::columns::{self, NewColumns};
 use super::schema::names::Names;
@@ -40,12 +41,11 @@ pub struct Cut {
 }
 
 /// What a sync must know of the stream.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone)]
 pub struct StreamFacts {
     /// Whether it tells of each rewrite. Otherwise a table whose file has changed is compared.
     pub shows_rewrites: bool,
-    /// The checksum of the file's masks and lists of columns.
-    pub rules: u32,
+    pub rules: Rules,
 }
 
 /// How much of a table's rows a sync sees to.
@@ -123,7 +123,7 @@ impl Open {
         for old in self.state.tables.values().filter(|old| !old.definition.hidden.is_empty()) {
             let successor = || added.iter().copied().find(|new| new.name == old.definition.name);
             if let Some(new) = cut.tables.get(&old.definition.oid).or_else(successor) {
-                hiding::check(old, new, cut.stream.rules)?;
+                hiding::check(old, new, &cut.stream.rules)?;
             }
         }
         Ok(())
@@ -165,7 +165,8 @@ impl Open {
         let (abort, state, ddl) = (self.session.abort.clone(), &mut self.state, self.config.ddl);
         let connection = self.session.transaction()?;
         connection.interrupt_on(stop);
-        let done = attempt(connection, |copy| work(&mut Step { copy, state, ddl, rules: cut.stream.rules }));
+        let done =
+            attempt(connection, |copy| work(&mut Step { copy, state, ddl, rules: cut.stream.rules.sum }));
         let done =
             done.and_then(
                 |done| if done.is_ok() { Ok(done) } else { self.state.reread(connection).map(|()| done) },
@@ -328,7 +329,7 @@ impl Step<'_> {
 
 /// Whether a table's entry needs no change.
 fn is_settled(entry: &Entry, new: &TableDefinition, cut: &Cut) -> bool {
-    let is_current = new.hidden.is_empty() || entry.rules == cut.stream.rules;
+    let is_current = new.hidden.is_empty() || entry.rules == cut.stream.rules.sum;
     entry.definition == *new && is_current && !entry.is_retired && entry.unchecked_members.is_empty()
 }
 

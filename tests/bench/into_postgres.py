@@ -1,6 +1,6 @@
 """The PostgreSQL sink beside a built-in subscription and Debezium with its JDBC sink, on the same backlog.
 
-A rate counts from the contender's start. Debezium's leaves out the first third, and with it the JVMs' start and warm-up.
+A rate counts from the contender's start. Debezium's leaves out the first third, and with it the JVMs' warm-up.
 """
 
 import argparse
@@ -59,7 +59,11 @@ def of_oltp(db: Database, scale: float) -> Callable[[], Backlog]:
 
 
 # Each with its goal, as a multiple of the subscription's rate.
-WORKLOADS = {"orders": (of_orders, 1), "oltp": (of_oltp, 2)}
+WORKLOADS: dict[str, tuple[Callable[[Database, float], Callable[[], Backlog]], int]] = {
+    "orders": (of_orders, 1),
+    "oltp": (of_oltp, 2),
+    "oltp_x5": (lambda db, scale: of_oltp(db, 5 * scale), 2),
+}
 
 
 def contents(db: Database) -> dict[str, object]:
@@ -172,7 +176,8 @@ class Bench:
                 assert relay.process
                 db.sql(orders.INSERT, 1, rows)
                 moment_of(copy, "SELECT max(id) > 0 FROM orders")
-                print(f"\npeak memory in one transaction of {rows} rows: {memory_mb(relay.process.pid):.0f} MB (goal: 128)")
+                peak = memory_mb(relay.process.pid)
+                print(f"\npeak memory in one transaction of {rows} rows: {peak:.0f} MB (goal: 128)")
                 relay.catch_up()
                 started, before = time.monotonic(), loopback_bytes()
                 subprocess.run(relay.arguments("verify"), check=True, stdout=subprocess.DEVNULL)
@@ -186,7 +191,9 @@ def report(workload: str, rounds: list[dict[str, float]]) -> None:
     for name in rounds[0]:
         line = f"{name:16}{statistics.median(rates[name] for rates in rounds):8.0f} changes/s"
         for rival, goal in {"subscription": WORKLOADS[workload][1], "Debezium": 5}.items() if "relay" in name else ():
-            line += f"; {statistics.median(rates[name] / rates[rival] for rates in rounds):.1f} × {rival} (goal: {goal})"
+            line += (
+                f"; {statistics.median(rates[name] / rates[rival] for rates in rounds):.1f} × {rival} (goal: {goal})"
+            )
         print(line, flush=True)
 
 

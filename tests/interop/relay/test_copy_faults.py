@@ -65,7 +65,12 @@ def test_sums_stay_constant_through_kills_and_rewrites(new_cluster, new_copy_rel
         side.cluster.start()
         side.connection.close()
 
-    faults = [lambda: (relay.kill(), relay.start()), lambda: crash(db), lambda: crash(copy), lambda: db.sql(next(rewrites))] * 2
+    faults = [
+        lambda: (relay.kill(), relay.start()),
+        lambda: crash(db),
+        lambda: crash(copy),
+        lambda: db.sql(next(rewrites)),
+    ] * 2
     dice.shuffle(faults)
     with repeating(transfers(db, 1), transfers(db, 2), lambda: seen.extend(reader.sql(TOTALS))):
         for fault in faults:
@@ -95,7 +100,9 @@ def test_a_long_transaction_shows_only_when_it_is_whole(db, copy, new_copy_relay
     db.sql("CREATE TABLE first (id int PRIMARY KEY, v text); CREATE TABLE last (id int PRIMARY KEY)")
     relay, holder = new_copy_relay().loaded(), copy.connect()
     holder.sql("BEGIN; LOCK last IN SHARE MODE")
-    db.sql("INSERT INTO first SELECT g, repeat('x', 1000) FROM generate_series(1, 20000) g; INSERT INTO last VALUES (1)")
+    db.sql(
+        "INSERT INTO first SELECT g, repeat('x', 1000) FROM generate_series(1, 20000) g; INSERT INTO last VALUES (1)"
+    )
     relay.until(lambda: copy.sql("SELECT 1 FROM pg_locks WHERE NOT granted"), "the last row to wait")
     assert copy.value("SELECT count(*) FROM first") == 0
     holder.sql("ROLLBACK")

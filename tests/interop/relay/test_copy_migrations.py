@@ -170,7 +170,8 @@ def test_names_that_have_changed_since_a_row_was_written_do_not_mislead(db, new_
 
 AWKWARD = {
     "written while detached": [
-        "ALTER TABLE p DETACH PARTITION p1; UPDATE p1 SET id = 2; ALTER TABLE p ATTACH PARTITION p1 FOR VALUES FROM (0) TO (10)"
+        """ALTER TABLE p DETACH PARTITION p1; UPDATE p1 SET id = 2;
+           ALTER TABLE p ATTACH PARTITION p1 FOR VALUES FROM (0) TO (10)"""
     ],
     "attached for a while": [
         "ALTER TABLE p ATTACH PARTITION u FOR VALUES FROM (10) TO (20)",

@@ -88,7 +88,8 @@ def test_tables_without_a_usable_key(db, new_copy_relay, plugin):
     db.sql("""CREATE TABLE twins (a int, b json); ALTER TABLE twins REPLICA IDENTITY FULL;
               CREATE TABLE late (id int PRIMARY KEY DEFERRABLE, n int); ALTER TABLE late REPLICA IDENTITY FULL;
               CREATE TABLE nothing (); CREATE TABLE coded (id int PRIMARY KEY, code text NOT NULL UNIQUE);
-              ALTER TABLE coded REPLICA IDENTITY USING INDEX coded_code_key; INSERT INTO coded VALUES (1, 'a'), (2, 'b');
+              ALTER TABLE coded REPLICA IDENTITY USING INDEX coded_code_key;
+              INSERT INTO coded VALUES (1, 'a'), (2, 'b');
               INSERT INTO twins VALUES (1, '{}'), (1, '{}'), (1, '{}'), (NULL, NULL), (NULL, NULL);
               INSERT INTO late VALUES (1, 1), (2, 2); INSERT INTO nothing DEFAULT VALUES""")
     relay = new_copy_relay(plugin).loaded()
@@ -122,7 +123,8 @@ def test_truncates_partitions_and_generated_columns(db, new_copy_relay, plugin):
 def test_filters_and_masks_apply(db, copy, new_copy_relay, plugin):
     db.sql("""CREATE TABLE people (email text PRIMARY KEY, ssn uuid, pin int DEFAULT 1234, photo bytea, age int);
               CREATE TABLE other (id int PRIMARY KEY);
-              INSERT INTO people VALUES ('a@secret', gen_random_uuid(), 1, 'abcdef', 1), ('b@secret', NULL, 2, '', 2)""")
+              INSERT INTO people VALUES ('a@secret', gen_random_uuid(), 1, 'abcdef', 1),
+                                        ('b@secret', NULL, 2, '', 2)""")
     settings = {
         "table.exclude.list": "public.other",
         "column.exclude.list": "public.people.pin",
@@ -132,7 +134,7 @@ def test_filters_and_masks_apply(db, copy, new_copy_relay, plugin):
     relay = new_copy_relay(plugin, settings).loaded()
     db.sql("UPDATE people SET age = 5 WHERE age = 1; INSERT INTO people VALUES ('c@secret', NULL, 3, 'xyz', 3)")
     relay.catch_up()
-    expected = ["(***,***,\"\\\\x\",2)", "(***,***,\"\\\\x7879\",3)", "(***,***,\"\\\\x6162\",5)"]
+    expected = ['(***,***,"\\\\x",2)', '(***,***,"\\\\x7879",3)', '(***,***,"\\\\x6162",5)']
     assert copy.column("SELECT people::text FROM people ORDER BY age") == expected
     assert copy.value("SELECT to_regclass('other')") is None
     assert "secret" not in copy.run("pg_dump").stdout + relay.log()
@@ -166,7 +168,11 @@ def test_rows_that_were_never_the_relays_are_kept_until_a_repair(db, copy, new_c
 
 @pytest.mark.parametrize(
     "obstacle",
-    ["ALTER TABLE t ADD CHECK (v <> 'refused')", "ALTER TABLE t ALTER v TYPE varchar(3)", "CREATE UNIQUE INDEX ON t (n)"],
+    [
+        "ALTER TABLE t ADD CHECK (v <> 'refused')",
+        "ALTER TABLE t ALTER v TYPE varchar(3)",
+        "CREATE UNIQUE INDEX ON t (n)",
+    ],
 )
 def test_a_refused_row_stops_the_relay_with_the_statement_that_mends_it(db, copy, new_copy_relay, obstacle):
     db.sql("CREATE TABLE t (id int PRIMARY KEY, n int, v text); INSERT INTO t VALUES (1, 4711, 'a')")

@@ -109,7 +109,8 @@ impl Driver<'_, '_> {
         // A migration after the snapshot can cause almost any error.
         let mut is_overtaken =
             || Ok::<_, Error>(Some(self.sink()?.source.read(Look::take)?.digest) != digest);
-        if !may_pass(&error) && !(is_overtaken()? && self.failures < MAX_DOUBTFUL_FAILURES) {
+        let is_passing = may_pass(&error) || (is_overtaken()? && self.failures < MAX_DOUBTFUL_FAILURES);
+        if !is_passing {
             // The tables that are loaded need not be loaded again.
             return if self.is_loading() { self.commit_anyway().and(Err(error)) } else { Err(error) };
         }

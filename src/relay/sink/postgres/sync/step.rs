@@ -1,192 +1,30 @@
-//! Makes the copy's tables what a snapshot of the source shows, at the place in the stream where it belongs.
-//!
-//! It goes in steps, each of which is whole or undone: first the names, types and columns, and then each table's rows.
+//! One step of a sync, in the copy's open transaction: the definitions, or one table's rows.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use postgres_protocol::escape::escape_identifier;
 use tracing::{info, warn};
 
-use super::hiding::Rules;
-use super::rows::{Pair, Reading};
-use super::schema::columns::{self, NewColumns};
-use super::schema::names::Names;
-use super::schema::{self, CopyTable, Statement, partitions, types};
-use super::session::{attempt, of_copy};
-use super::sink::{Ahead, Open};
-use super::state::{Entry, SCHEMA, State};
-use super::{Ddl, hiding};
+use super::super::Ddl;
+use super::super::rows::{Pair, Reading};
+use super::super::schema::columns::{self, NewColumns};
+use super::super::schema::names::Names;
+use super::super::schema::{self, CopyTable, Statement, partitions, types};
+use super::super::state::{Entry, State};
+use super::{Cut, Extent};
 use crate::error::Result;
-use crate::lsn::Lsn;
-use crate::postgres::{Connection, Visibility};
-use crate::source::definitions::{self, CatalogTable, Members, TableDefinition, Types};
+use crate::postgres::Connection;
+use crate::source::definitions::{self, TableDefinition};
 use crate::source::tables::CapturedTable;
-use crate::stop::StopHandle;
 
 /// After this many rows the copy's planner needs new statistics.
 const ANALYZED_ROWS: u64 = 1000;
 
-/// The source's tables under one snapshot.
-pub struct Cut {
-    pub visibility: Visibility,
-    /// All that it shows committed before this.
-    pub until: Lsn,
-    pub members: Members,
-    tables: BTreeMap<u32, TableDefinition>,
-    types: Types,
-    /// The copy's tables that the source still has, but does not capture.
-    left: BTreeMap<u32, CatalogTable>,
-    ignored: Vec<u32>,
-    stream: StreamFacts,
-}
-
-/// What a sync must know of the stream.
-#[derive(Clone)]
-pub struct StreamFacts {
-    /// Whether it tells of each rewrite. Otherwise a table whose file has changed is compared.
-    pub shows_rewrites: bool,
-    pub rules: Rules,
-}
-
-/// How much of a table's rows a sync sees to.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Extent {
-    Rows,
-    /// The table is made or taken as it is, and gets only the stream's changes.
-    NoRows,
-}
-
-impl Open {
-    /// Describes the captured tables under the snapshot of a connection's transaction.
-    pub fn describe(
-        &self,
-        source: &mut Connection,
-        captured: Vec<CapturedTable>,
-        (visibility, until): (Visibility, Lsn),
-        stream: StreamFacts,
-    ) -> Result<Cut> {
-        let mut members = definitions::group(captured);
-        let ignored = members
-            .extract_if(.., |_, members| members[0].event_name.schema == SCHEMA)
-            .map(|(oid, _)| oid)
-            .collect();
-        let mut tables = definitions::describe(source, &members)?;
-        let unlisted = self
-            .state
-            .tables
-            .keys()
-            .copied()
-            .filter(|oid| self.state.live(*oid).is_some() && !tables.contains_key(oid));
-        let mut left = CatalogTable::read(source, unlisted)?;
-        // A table that has lost its last partition is listed no more, but still has to lose its rows.
-        for (oid, _) in left.extract_if(.., |_, table| table.is_hollow) {
-            tables.insert(
-                oid,
-                TableDefinition { members: BTreeMap::new(), ..self.state.tables[&oid].definition.clone() },
-            );
-            members.insert(oid, Vec::new());
-        }
-        let types =
-            definitions::describe_types(source, tables.values().flat_map(TableDefinition::type_oids))?;
-        Ok(Cut { visibility, until, members, tables, types, left, ignored, stream })
-    }
-
-    /// Follows the names, types and columns. Gives the tables that are due or new, whose rows are still to be seen to.
-    pub fn follow(&mut self, cut: &Cut, source: &mut Connection, stop: &StopHandle) -> Result<Vec<u32>> {
-        self.write_all()?;
-        self.ignored = cut.ignored.iter().copied().collect();
-        let is_same = |(oid, table): (&u32, &TableDefinition)| {
-            self.state.live(*oid).is_some_and(|entry| is_settled(entry, table, cut))
-        };
-        let is_unchanged = cut.tables.iter().all(is_same)
-            && cut.tables.len() == self.state.tables.values().filter(|entry| !entry.is_retired).count()
-            && cut.types.iter().all(|(oid, new)| self.state.types.get(oid) == Some(new));
-        if !is_unchanged {
-            self.check_still_hidden(cut)?;
-            if !self.is_rehearsal {
-                types::add_labels(&self.config, &mut self.session, &self.state.types, &cut.types)?;
-            }
-            let due = self.due.clone();
-            for table in self.step(cut, stop, |step| step.follow(cut, source, &due))? {
-                self.make_due(table, "a migration may have changed its rows");
-            }
-        }
-        self.due.retain(|table| cut.tables.contains_key(table));
-        let pending =
-            cut.tables.keys().filter(|table| self.due.contains(table) || self.state.live(**table).is_none());
-        Ok(pending.copied().collect())
-    }
-
-    fn check_still_hidden(&self, cut: &Cut) -> Result<()> {
-        let is_new = |table: &&TableDefinition| !self.state.tables.contains_key(&table.oid);
-        let added: Vec<_> = cut.tables.values().filter(is_new).collect();
-        for old in self.state.tables.values().filter(|old| !old.definition.hidden.is_empty()) {
-            let successor = || added.iter().copied().find(|new| new.name == old.definition.name);
-            if let Some(new) = cut.tables.get(&old.definition.oid).or_else(successor) {
-                hiding::check(old, new, &cut.stream.rules)?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Makes a table if it is new, and makes its rows the source's. Gives the number that it has written or deleted.
-    pub fn sync_table(
-        &mut self,
-        cut: &Cut,
-        table: u32,
-        extent: Extent,
-        source: &mut Reading,
-        stop: &StopHandle,
-    ) -> Result<u64> {
-        let rows = self.step(cut, stop, |step| step.sync_table(cut, table, extent, source))?;
-        self.due.remove(&table);
-        if extent == Extent::Rows {
-            if self.ahead.last().is_none_or(|ahead| ahead.until != cut.until) {
-                self.ahead.push(Ahead {
-                    visibility: cut.visibility.clone(),
-                    until: cut.until,
-                    tables: BTreeSet::new(),
-                });
-            }
-            self.ahead.last_mut().into_iter().for_each(|ahead| ahead.tables.extend([table]));
-        }
-        Ok(rows)
-    }
-
-    /// Runs one step, whose waits end at a stop.
-    fn step<T>(
-        &mut self,
-        cut: &Cut,
-        stop: &StopHandle,
-        work: impl FnOnce(&mut Step) -> Result<T>,
-    ) -> Result<T> {
-        self.tables.clear();
-        self.batch.forget_mappings();
-        let (abort, state, ddl) = (self.session.abort.clone(), &mut self.state, self.config.ddl);
-        let connection = self.session.transaction()?;
-        connection.interrupt_on(stop);
-        let done =
-            attempt(connection, |copy| work(&mut Step { copy, state, ddl, rules: cut.stream.rules.sum }));
-        let done =
-            done.and_then(
-                |done| if done.is_ok() { Ok(done) } else { self.state.reread(connection).map(|()| done) },
-            );
-        connection.interrupt_on(&abort);
-        done.inspect_err(|_| self.session.abandon()).map_err(of_copy)?
-    }
-}
-
-impl Cut {
-    pub fn name(&self, table: u32) -> String {
-        self.tables[&table].table_name().quoted()
-    }
-}
-
-struct Step<'a> {
-    copy: &'a mut Connection,
-    state: &'a mut State,
-    ddl: Ddl,
-    rules: u32,
+pub struct Step<'a> {
+    pub copy: &'a mut Connection,
+    pub state: &'a mut State,
+    pub ddl: Ddl,
+    pub rules: u32,
 }
 
 impl Step<'_> {
@@ -195,7 +33,12 @@ impl Step<'_> {
     }
 
     /// Gives the tables that have become due.
-    fn follow(&mut self, cut: &Cut, source: &mut Connection, due: &BTreeSet<u32>) -> Result<BTreeSet<u32>> {
+    pub fn follow(
+        &mut self,
+        cut: &Cut,
+        source: &mut Connection,
+        due: &BTreeSet<u32>,
+    ) -> Result<BTreeSet<u32>> {
         let taken: BTreeSet<_> = cut.tables.values().map(|table| (&table.schema, &table.name)).collect();
         types::make_way(self.copy, self.state, self.ddl, |it| taken.contains(&(&it.schema, &it.name)))?;
         let mut names =
@@ -276,7 +119,7 @@ impl Step<'_> {
         self.run(&entry.definition, &columns::tighten(entry, &table))
     }
 
-    fn sync_table(&mut self, cut: &Cut, oid: u32, extent: Extent, source: &mut Reading) -> Result<u64> {
+    pub fn sync_table(&mut self, cut: &Cut, oid: u32, extent: Extent, source: &mut Reading) -> Result<u64> {
         let new = &cut.tables[&oid];
         let name = new.sql_name();
         let mut known = self.state.tables.get(&oid).cloned();
@@ -328,7 +171,7 @@ impl Step<'_> {
 }
 
 /// Whether a table's entry needs no change.
-fn is_settled(entry: &Entry, new: &TableDefinition, cut: &Cut) -> bool {
+pub fn is_settled(entry: &Entry, new: &TableDefinition, cut: &Cut) -> bool {
     let is_current = new.hidden.is_empty() || entry.rules == cut.stream.rules.sum;
     entry.definition == *new && is_current && !entry.is_retired && entry.unchecked_members.is_empty()
 }

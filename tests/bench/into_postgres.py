@@ -64,6 +64,8 @@ WORKLOADS: dict[str, tuple[Callable[[Database, float], Callable[[], Backlog]], i
     "oltp": (of_oltp, 2),
     "oltp_x5": (lambda db, scale: of_oltp(db, 5 * scale), 2),
 }
+# This only shows how much of the shorter run is the start.
+WITHOUT_DEBEZIUM = {"oltp_x5"}
 
 
 def contents(db: Database) -> dict[str, object]:
@@ -148,8 +150,7 @@ class Bench:
             "relay": self.relay,
             "relay, pgoutput": lambda db, copy: self.relay(db, copy, "pgoutput"),
             "subscription": self.subscription,
-            "Debezium": self.debezium,
-        }
+        } | ({} if workload in WITHOUT_DEBEZIUM else {"Debezium": self.debezium})
         with self.source.create_database() as db, ExitStack() as copies:
             write, ready, rates = WORKLOADS[workload][0](db, scale), {}, {}
             db.sql("CREATE PUBLICATION dbz_publication FOR TABLE " + ", ".join(contents(db)))
@@ -188,12 +189,12 @@ class Bench:
 
 def report(workload: str, rounds: list[dict[str, float]]) -> None:
     print(f"\n{workload} into PostgreSQL, median of {len(rounds)}")
+    goals = {"subscription": WORKLOADS[workload][1], "Debezium": 5}
     for name in rounds[0]:
         line = f"{name:16}{statistics.median(rates[name] for rates in rounds):8.0f} changes/s"
-        for rival, goal in {"subscription": WORKLOADS[workload][1], "Debezium": 5}.items() if "relay" in name else ():
-            line += (
-                f"; {statistics.median(rates[name] / rates[rival] for rates in rounds):.1f} × {rival} (goal: {goal})"
-            )
+        for rival in (rival for rival in goals if rival in rounds[0] and name not in goals):
+            ratio = statistics.median(rates[name] / rates[rival] for rates in rounds)
+            line += f"; {ratio:.2f} × {rival} (goal: {goals[rival]})"
         print(line, flush=True)
 
 

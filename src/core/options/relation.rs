@@ -12,7 +12,7 @@ impl Settings {
     pub(super) fn keep_rows_whole(&mut self, reader: &OptionReader) -> Result<()> {
         let refuse = |what: &str| {
             Err(Error::option(
-                format!("{what} cannot be used for a PostgreSQL copy"),
+                format!("{what} cannot be used with a PostgreSQL copy"),
                 "A copy has its source's tables and rows. Remove the setting; lists and masks still apply.",
             ))
         };

@@ -29,10 +29,6 @@ impl TextArray {
         self.elements.extend_from_slice(value.unwrap_or_default());
     }
 
-    pub fn count(&self) -> u32 {
-        self.length
-    }
-
     fn write(&self, out: &mut BytesMut) {
         // One dimension that starts at 1, and may have nulls.
         out.extend([1, 1, TEXT_OID, self.length, 1].map(u32::to_be_bytes).as_flattened());

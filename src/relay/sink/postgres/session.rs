@@ -116,6 +116,10 @@ impl Session {
         }
     }
 
+    pub fn is_idle(&self) -> bool {
+        self.writing.as_ref().is_none_or(JoinHandle::is_finished)
+    }
+
     /// Waits until the thread has written its changes.
     pub fn settle(&mut self) -> Result<()> {
         if let Some(writing) = self.writing.take() {

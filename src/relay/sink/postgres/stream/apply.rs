@@ -1,66 +1,45 @@
-//! Writes summed-up changes: deletes, then rows that change their key, then other updates, then inserts.
-
-use std::collections::BTreeMap;
+//! Makes the statements for summed-up changes: deletes, then rows that change their key, then other updates, then inserts.
 
 use super::super::schema::{CopyColumn, list};
-use super::super::session::{Unapplied, attempt};
 use super::changes::{Changes, Pending};
 use super::mapping::{Layout, Matching};
 use super::values::{Value, Values, write_line};
-use crate::error::{Error, Result};
-use crate::postgres::{Connection, TextArray};
+use super::writer::{Command, IfFewer};
+use crate::postgres::TextArray;
 
 /// From this many rows on, a better plan is worth two more round trips.
-const MANY_ROWS: u32 = 100;
+const MANY_ROWS: usize = 100;
 
-/// Writes each table's changes, or none of them. The tables are tried one by one only if that fails for all together.
-pub fn write(connection: &mut Connection, tables: &BTreeMap<u32, Changes>) -> Result<Unapplied> {
-    let mut unapplied = Unapplied::new();
-    if attempt(connection, |connection| tables.values().try_for_each(|changes| apply(connection, changes)))?
-        .is_ok()
-    {
-        return Ok(unapplied);
-    }
-    for (table, changes) in tables {
-        match attempt(connection, |connection| apply(connection, changes))? {
-            Err(error) if error.transient => return Err(error),
-            applied => unapplied.extend(applied.err().map(|error| (*table, error.message))),
-        }
-    }
-    Ok(unapplied)
-}
-
-fn apply(connection: &mut Connection, changes: &Changes) -> Result<()> {
-    let layout = &*changes.layout;
+pub fn commands(changes: &Changes) -> Vec<Command> {
+    let (layout, mut commands) = (&*changes.layout, Vec::new());
     if changes.is_emptied {
         // TRUNCATE would wait for readers, and show an empty table to their earlier snapshots.
-        connection.execute(&format!("DELETE FROM {}", layout.table.rows()))?;
+        commands.push(Command::Sql(format!("DELETE FROM {}", layout.table.rows())));
     }
     let live = changes.rows.iter().filter(|pending| pending.count > 0);
     match &layout.matching {
         Matching::Key { key, is_unique } => {
-            let mut writer = KeyedWriter { connection, layout, key, is_unique: *is_unique };
+            let mut writer = KeyedWriter { commands: &mut commands, layout, key, is_unique: *is_unique };
             let must_replace = writer.must_replace();
             let updated = live.clone().filter(|pending| pending.origin.is_some());
             let (replaced, mut updated): (Vec<_>, Vec<_>) =
                 updated.partition(|pending| must_replace || pending.is_moved);
             // Neighbouring keys share pages.
             updated.sort_by_key(|pending| &pending.origin);
-            writer.delete(&changes.deleted)?;
-            writer.replace(&replaced)?;
-            writer.update(&updated)?;
+            writer.delete(&changes.deleted);
+            writer.replace(&replaced);
+            writer.update(&updated);
         }
-        Matching::Row { indexed } => delete_equal(connection, layout, indexed, &changes.rows)?,
+        Matching::Row { indexed } => commands.extend(delete_equal(layout, indexed, &changes.rows)),
         Matching::Nothing => {}
     }
     let mut lines = Vec::new();
     for pending in live.filter(|pending| pending.origin.is_none()) {
         (0..pending.count).for_each(|_| write_line(layout.pick(pending.row.iter()), &mut lines));
     }
-    if lines.is_empty() {
-        return Ok(());
-    }
-    connection.copy_in(&format!("COPY {} FROM STDIN", layout.target(&layout.table.name)), &lines)
+    let sql = format!("COPY {} FROM STDIN", layout.target(&layout.table.name));
+    commands.extend((!lines.is_empty()).then_some(Command::Copy { sql, lines }));
+    commands
 }
 
 /// Rows as arrays, one for each named column, which a statement reads as the table `s`.
@@ -79,6 +58,10 @@ impl Arrays {
         self.arrays.iter_mut().zip(values).for_each(|(array, value)| array.push(value.text()));
     }
 
+    fn change(self, sql: String, rows: u64, if_fewer: IfFewer) -> Command {
+        Command::Change { sql, arrays: self.arrays, rows, if_fewer }
+    }
+
     /// Unnests them in a select list. In `FROM` the server would first store each one's rows.
     fn source(&self) -> String {
         let columns = list((1..=self.names.len()).map(|number| format!("unnest(${number}::text[])")));
@@ -94,12 +77,8 @@ fn equals(column: &CopyColumn, value: &str) -> String {
     format!("t.{} OPERATOR({}.=) {value}::{}", column.sql_name(), column.operator_schema, column.base_type)
 }
 
-fn unexpected_count() -> Error {
-    Error::fatal("a change did not find exactly one row")
-}
-
 struct KeyedWriter<'a> {
-    connection: &'a mut Connection,
+    commands: &'a mut Vec<Command>,
     layout: &'a Layout,
     key: &'a [usize],
     is_unique: bool,
@@ -123,25 +102,23 @@ impl KeyedWriter<'_> {
         terms.collect::<Vec<_>>().join(" AND ")
     }
 
-    /// Runs a statement that finds rows by their keys. Left to itself, the planner would hash all the table for a batch.
-    fn look_up(&mut self, sql: &str, arrays: &Arrays) -> Result<u64> {
+    /// Adds a statement that finds rows by their keys. Left to itself, the planner would hash all the table for a batch.
+    fn look_up(&mut self, sql: String, arrays: Arrays, rows: usize, if_fewer: IfFewer) {
         let is_key = |name: &String| self.key.iter().any(|&index| self.layout.columns[index].name == *name);
         let is_served = self.layout.table.primary_key().is_some_and(|index| index.columns.iter().all(is_key));
-        if !is_served || arrays.arrays.first().is_some_and(|keys| keys.count() < MANY_ROWS) {
-            return self.connection.execute_on(sql, &arrays.arrays);
-        }
-        let set = |value| {
-            ["hashjoin", "mergejoin", "seqscan"].map(|it| format!("SET LOCAL enable_{it} = {value};"))
+        let allow_scans = |value| {
+            let settings =
+                ["hashjoin", "mergejoin", "seqscan"].map(|it| format!("SET LOCAL enable_{it} = {value};"));
+            (is_served && rows >= MANY_ROWS).then(|| Command::Sql(settings.concat()))
         };
-        self.connection.execute(&set("off").concat())?;
-        let count = self.connection.execute_on(sql, &arrays.arrays)?;
-        self.connection.execute(&set("DEFAULT").concat()).map(|()| count)
+        let change = Some(arrays.change(sql, rows as u64, if_fewer));
+        self.commands.extend([allow_scans("off"), change, allow_scans("DEFAULT")].into_iter().flatten());
     }
 
     /// A row that is missing already does no harm.
-    fn delete(&mut self, keys: &[Values]) -> Result<()> {
+    fn delete(&mut self, keys: &[Values]) {
         if keys.is_empty() {
-            return Ok(());
+            return;
         }
         let mut arrays = Arrays::new(numbered("k", self.key.len()));
         keys.iter().for_each(|key| arrays.push(key.iter()));
@@ -151,12 +128,7 @@ impl KeyedWriter<'_> {
             arrays.source(),
             self.has_key()
         );
-        let (count, expected) = (self.look_up(&sql, &arrays)?, keys.len() as u64);
-        if count == expected || (count < expected && self.is_unique) {
-            Ok(())
-        } else {
-            Err(unexpected_count())
-        }
+        self.look_up(sql, arrays, keys.len(), if self.is_unique { IfFewer::GoOn } else { IfFewer::Fail });
     }
 
     /// Gives each row's old key, its values, and in `lacks` a 1 for each that is unchanged. Also gives the SQL for each
@@ -188,9 +160,9 @@ impl KeyedWriter<'_> {
     }
 
     /// Deletes all the rows before it inserts any again. One that the copy lacks is inserted if it is whole.
-    fn replace(&mut self, rows: &[&Pending]) -> Result<()> {
+    fn replace(&mut self, rows: &[&Pending]) {
         if rows.is_empty() {
-            return Ok(());
+            return;
         }
         let (layout, (arrays, values)) = (self.layout, self.arrays(rows, |index| format!("gone.c{index}")));
         let old = layout
@@ -217,11 +189,10 @@ impl KeyedWriter<'_> {
             list(written.chain(numbered("gone.o", layout.own().count()))),
             self.is_unique,
         );
-        let count = self.connection.execute_on(&sql, &arrays.arrays)?;
-        if count == rows.len() as u64 { Ok(()) } else { Err(unexpected_count()) }
+        self.commands.push(arrays.change(sql, rows.len() as u64, IfFewer::Fail));
     }
 
-    fn update(&mut self, rows: &[&Pending]) -> Result<()> {
+    fn update(&mut self, rows: &[&Pending]) {
         let layout = self.layout;
         let changeable: Vec<_> = layout.written().filter(|(index, _)| !self.key.contains(index)).collect();
         if rows.is_empty() || changeable.is_empty() {
@@ -233,28 +204,24 @@ impl KeyedWriter<'_> {
             changeable.iter().map(|(index, column)| format!("{} = {}", column.sql_name(), values[*index])),
         );
         let update = format!("UPDATE {table} t SET {assignments} FROM {source} WHERE {has_key}");
-        let mut count = self.look_up(&update, &arrays)?;
-        if count < rows.len() as u64 && self.is_unique {
-            let sent = layout.written().map(|(index, column)| format!("s.c{index}::{}", column.base_type));
-            let insert = format!(
-                "INSERT INTO {} OVERRIDING SYSTEM VALUE SELECT {} FROM {source}
-                 WHERE s.lacks IS NULL AND NOT EXISTS (SELECT FROM {table} t WHERE {has_key})",
-                layout.target(&layout.table.name),
-                list(sent)
-            );
-            count += self.connection.execute_on(&insert, &arrays.arrays)?;
-        }
-        if count == rows.len() as u64 { Ok(()) } else { Err(unexpected_count()) }
+        let sent = layout.written().map(|(index, column)| format!("s.c{index}::{}", column.base_type));
+        let insert = format!(
+            "INSERT INTO {} OVERRIDING SYSTEM VALUE SELECT {} FROM {source}
+             WHERE s.lacks IS NULL AND NOT EXISTS (SELECT FROM {table} t WHERE {has_key})",
+            layout.target(&layout.table.name),
+            list(sent)
+        );
+        self.look_up(
+            update,
+            arrays,
+            rows.len(),
+            if self.is_unique { IfFewer::Run(insert) } else { IfFewer::Fail },
+        );
     }
 }
 
 /// Deletes as many of each row's equals as its count says. Their text is compared, since some types have no equality.
-fn delete_equal(
-    connection: &mut Connection,
-    layout: &Layout,
-    indexed: &[usize],
-    rows: &[Pending],
-) -> Result<()> {
+fn delete_equal(layout: &Layout, indexed: &[usize], rows: &[Pending]) -> Option<Command> {
     let mut arrays = Arrays::new(numbered("c", layout.columns.len()).chain(["wanted".into()]));
     let mut expected = 0;
     for pending in rows.iter().filter(|pending| pending.count < 0) {
@@ -263,7 +230,7 @@ fn delete_equal(
         expected += count;
     }
     if expected == 0 {
-        return Ok(());
+        return None;
     }
     let stored = list(layout.written().map(|(_, column)| format!("t.{}", column.sql_name())));
     let sent = list(layout.written().map(|(index, column)| format!("s.c{index}::{}", column.type_name)));
@@ -278,5 +245,5 @@ fn delete_equal(
              FROM {table} t, {source} WHERE ROW({stored})::text COLLATE \"C\" = ROW({sent})::text{narrowed}) found
          WHERE found.rank <= found.wanted AND doomed.tableoid = found.part AND doomed.ctid = found.place"
     );
-    if connection.execute_on(&sql, &arrays.arrays)? == expected { Ok(()) } else { Err(unexpected_count()) }
+    Some(arrays.change(sql, expected, IfFewer::Fail))
 }

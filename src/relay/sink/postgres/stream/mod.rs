@@ -1,8 +1,8 @@
 //! Applies the stream's changes in sets.
 //!
 //! An `event` is read through the `mapping` of its table's version into `values`. `changes` sums up what a run of them
-//! does to each row, and `apply` writes that with a few statements a table. `shape` makes the mappings, and alters a
-//! table whose rows have new columns.
+//! does to each row, and `apply` makes a few statements a table of that, which the `writer` runs. `shape` makes the
+//! mappings, and alters a table whose rows have new columns.
 
 mod apply;
 mod changes;
@@ -10,6 +10,7 @@ pub mod event;
 pub mod mapping;
 mod shape;
 pub mod values;
+mod writer;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -25,6 +26,8 @@ use crate::record::Record;
 
 /// The changes that are summed up before they are written. As many may be on their way meanwhile.
 const BATCH_BYTES: usize = 4 << 20;
+/// Each time that this many more have come, they are written if the copy has nothing else to do.
+const EARLY_BYTES: usize = 512 << 10;
 /// The descriptions whose mappings are kept. A mapping takes a few times as much.
 const MAPPING_BYTES: usize = 2 << 20;
 /// Rows without a key are found by a scan for each batch. After this many in a transaction, one comparison is cheaper.
@@ -84,7 +87,9 @@ impl Open {
         }
         let Some(mapping) = self.mapping(&event)? else { return Ok(()) };
         let (old, new) = (mapping.read(event.before)?, mapping.read(event.after)?);
+        let before = self.batch.bytes;
         self.batch.bytes += value.len() - event.relation.len();
+        let is_step = before / EARLY_BYTES != self.batch.bytes / EARLY_BYTES;
         loop {
             let changes = self.batch.changes.entry(table).or_insert_with(|| Changes::new(&mapping.layout));
             let outcome = match event.operation {
@@ -95,7 +100,7 @@ impl Open {
             match outcome {
                 Outcome::WriteFirst => self.write()?,
                 Outcome::Unknown(cause) => self.make_due(table, cause),
-                Outcome::Added if self.batch.bytes >= BATCH_BYTES => return self.write(),
+                Outcome::Added if is_step && self.should_write() => return self.write(),
                 Outcome::Added => return Ok(()),
             }
             if self.due.contains(&table) {
@@ -134,24 +139,31 @@ impl Open {
         Ok(Some(mapping))
     }
 
+    fn should_write(&self) -> bool {
+        self.batch.bytes >= BATCH_BYTES
+            || (self.session.is_idle() && !self.batch.changes.values().any(Changes::needs_scan))
+    }
+
     /// Hands the changes to the session's thread, once that has written the last ones.
     fn write(&mut self) -> Result<()> {
-        self.settle()?;
-        self.follow_labels(&self.batch.changes.keys().copied().collect::<Vec<_>>())?;
-        let scanned = self.batch.changes.iter().filter(|(_, changes)| changes.needs_scan());
-        for table in scanned.map(|(table, _)| *table).collect::<Vec<_>>() {
+        let mut commands = BTreeMap::new();
+        self.batch.bytes = 0;
+        for (table, changes) in std::mem::take(&mut self.batch.changes) {
             let scans = self.batch.scans.entry(table).or_default();
-            *scans += 1;
+            *scans += u32::from(changes.needs_scan());
             if *scans > MAX_SCANS {
                 self.make_due(table, "many of its rows have changed, and it has no key to find them by");
+            } else {
+                commands.insert(table, apply::commands(&changes));
             }
         }
-        let changes = std::mem::take(&mut self.batch.changes);
-        self.batch.bytes = 0;
-        if changes.is_empty() {
+        self.settle()?;
+        self.follow_labels(&commands.keys().copied().collect::<Vec<_>>())?;
+        commands.retain(|table, _| !self.due.contains(table));
+        if commands.is_empty() {
             return Ok(());
         }
-        self.session.write_in_background(move |connection| apply::write(connection, &changes))
+        self.session.write_in_background(move |connection| writer::write(connection, &commands))
     }
 
     fn settle(&mut self) -> Result<()> {

@@ -16,6 +16,8 @@ SUBSCRIPTION = "bystander"
 _CONNECTION_LOST = re.compile(
     "server closed the connection unexpectedly|connection to server .*failed|no connection to the server"
     "|terminating connection|canceling statement due to user request|is active for PID|no COPY in progress"
+    # After any of those, the subscriber can start a worker before its last one has ended. It then starts another.
+    r"|replication origin with \w+ \d+ is already active"
 )
 
 

@@ -7,6 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
 
+/// Compares transaction ids, which wrap around.
+pub fn precedes(xid: u32, other: u32) -> bool {
+    xid.wrapping_sub(other).cast_signed() < 0
+}
+
 /// Which transactions had ended when a snapshot was taken. It is read from the text of `pg_current_snapshot()`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Visibility {
@@ -33,7 +38,7 @@ impl FromStr for Visibility {
 
 impl Visibility {
     pub fn sees(&self, xid: u32) -> bool {
-        (xid.wrapping_sub(self.xmax) as i32) < 0 && !self.running.contains(&xid)
+        precedes(xid, self.xmax) && !self.running.contains(&xid)
     }
 }
 
@@ -48,5 +53,12 @@ mod tests {
         assert_eq!(seen, [true, false, true, false, false, false]);
         assert!("7:7:".parse::<Visibility>().unwrap().sees(6));
         assert!("7".parse::<Visibility>().is_err());
+    }
+
+    #[test]
+    fn ids_are_compared_across_the_wraparound() {
+        let snapshot: Visibility = "4294967290:4294967301:4294967290,4294967299".parse().unwrap();
+        let seen = [4294967289, 4294967290, 4294967295, 3, 4, 5, 6].map(|xid| snapshot.sees(xid));
+        assert_eq!(seen, [true, false, true, false, true, false, false]);
     }
 }

@@ -8,7 +8,7 @@ use wal2cdc_core::template::reselect::Request;
 
 use super::rows::{self, Budget, Miss, Reply};
 use super::table::{self, Table};
-use super::visibility::Visibility;
+use super::visibility::Commits;
 use crate::error::{Error, LOCK_NOT_AVAILABLE, Result};
 use crate::postgres::{Connection, Database, Mode};
 use crate::source::tables::TableReader;
@@ -87,18 +87,18 @@ impl Fetcher {
         requests: &[&Request],
     ) -> Result<Vec<(usize, Reply)>> {
         let Some(first) = requests.first() else { return Ok(Vec::new()) };
-        let visibility = Visibility::ask(connection)?;
-        let is_visible = |request: &&&Request| request.xid.is_none_or(|xid| visibility.sees(xid));
+        let commits = Commits::ask(connection)?;
+        let is_visible = |request: &&&Request| request.xid.is_none_or(|xid| commits.visibility.sees(xid));
         let visible = &requests[..requests.iter().take_while(is_visible).count()];
         if let Some(xid) = first.xid.filter(|_| visible.is_empty()) {
-            return Ok(self.wait_for(Obstacle::Commit(xid), requests, &visibility));
+            return Ok(self.wait_for(Obstacle::Commit(xid), requests, &commits));
         }
         // Asking is quieter than another timeout, which the server would log.
         let lock = Obstacle::Lock(first.oid);
         if self.wait.as_ref().is_some_and(|wait| wait.obstacle == lock)
             && table::is_locked(connection, first.oid)?
         {
-            return Ok(self.wait_for(lock, requests, &visibility));
+            return Ok(self.wait_for(lock, requests, &commits));
         }
 
         let (mut replies, mut oids) = (Vec::new(), Vec::new());
@@ -115,7 +115,7 @@ impl Fetcher {
                     replies.extend(indexes.into_iter().zip(found).filter_map(|(at, it)| Some((at, it?))))
                 }
                 Err(error) if error.has_sqlstate(LOCK_NOT_AVAILABLE) && oid == first.oid => {
-                    return Ok(self.wait_for(lock, requests, &visibility));
+                    return Ok(self.wait_for(lock, requests, &commits));
                 }
                 Err(error) if error.has_sqlstate(LOCK_NOT_AVAILABLE) => break,
                 Err(error) if error.has_sqlstate(QUERY_CANCELED) && of_table.len() > 1 => {
@@ -163,7 +163,7 @@ impl Fetcher {
         &mut self,
         obstacle: Obstacle,
         requests: &[&Request],
-        visibility: &Visibility,
+        commits: &Commits,
     ) -> Vec<(usize, Reply)> {
         let now = Instant::now();
         self.wait.take_if(|wait| wait.obstacle != obstacle);
@@ -172,7 +172,7 @@ impl Fetcher {
             Obstacle::Commit(_) => "its commit is not visible yet",
             Obstacle::Lock(_) => "the table is locked",
         };
-        if visibility.may_await_relay && now - wait.since > PATIENCE_AS_STANDBY {
+        if commits.may_await_relay && now - wait.since > PATIENCE_AS_STANDBY {
             let miss = Miss::because(&format!(
                 "{cause}, and synchronous_standby_names lets commits wait for the relay"
             ));

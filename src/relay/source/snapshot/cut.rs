@@ -6,9 +6,9 @@
 use tracing::info;
 
 use super::MOMENT;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::lsn::Lsn;
-use crate::postgres::{Connection, probe};
+use crate::postgres::{Connection, Visibility, probe};
 use crate::stop::StopHandle;
 
 /// The transactions that a snapshot sees.
@@ -20,16 +20,13 @@ pub struct Cut {
     pub flushed: Lsn,
     /// It sees nothing from here on. An asynchronous commit before this is soon flushed, but other WAL may not be.
     pub until: Lsn,
-    next_xid: u32,
-    running: Vec<u32>,
+    visibility: Visibility,
 }
 
 impl Cut {
     /// Whether the snapshot sees what the stream has at `lsn`.
     pub fn sees(&self, lsn: Lsn, xid: Option<u32>) -> bool {
-        let is_visible =
-            |xid: u32| xid.wrapping_sub(self.next_xid).cast_signed() < 0 && !self.running.contains(&xid);
-        lsn < self.from || (lsn < self.until && xid.is_none_or(is_visible))
+        lsn < self.from || (lsn < self.until && xid.is_none_or(|xid| self.visibility.sees(xid)))
     }
 
     /// Takes the snapshot of a transaction that has none yet. `from` comes from [`settle`].
@@ -43,13 +40,10 @@ impl Cut {
         // A standby does not tell which transactions are running.
         let position = |column| row.get::<Option<Lsn>>(column).map(|lsn| lsn.unwrap_or(from));
         Self::parse(&text, [from, position(1)?, position(2)?])
-            .ok_or_else(|| Error::fatal(format!("PostgreSQL sent {text:?} where a snapshot belongs")))
     }
 
-    fn parse(snapshot: &str, [from, flushed, until]: [Lsn; 3]) -> Option<Self> {
-        let numbers = snapshot.split([':', ',']).filter(|number| !number.is_empty());
-        let mut xids = numbers.skip(1).map(|number| number.parse::<u64>().ok().map(|xid| xid as u32));
-        Some(Self { from, flushed, until, next_xid: xids.next()??, running: xids.collect::<Option<_>>()? })
+    fn parse(snapshot: &str, [from, flushed, until]: [Lsn; 3]) -> Result<Self> {
+        Ok(Self { from, flushed, until, visibility: snapshot.parse()? })
     }
 }
 
@@ -90,6 +84,6 @@ mod tests {
             [4_294_967_289, 4_294_967_290, 4_294_967_295, 3, 4].map(|xid| cut.sees(Lsn(15), Some(xid)));
         assert_eq!(seen, [true, false, true, false, false]);
         assert!(cut.sees(Lsn(9), Some(3)) && cut.sees(Lsn(19), None) && !cut.sees(Lsn(20), None));
-        assert!(Cut::parse("7:7:", [Lsn(0); 3]).is_some() && Cut::parse("7", [Lsn(0); 3]).is_none());
+        assert!(Cut::parse("7:7:", [Lsn(0); 3]).is_ok() && Cut::parse("7", [Lsn(0); 3]).is_err());
     }
 }

@@ -15,7 +15,7 @@ use super::super::sink::Open;
 use super::super::state::Entry;
 use super::mapping::Mapping;
 use crate::error::{Error, Result};
-use crate::postgres::Connection;
+use crate::postgres::{Connection, precedes};
 use crate::source::definitions::{
     CatalogTable, ColumnDefinition, LEFT_OUT, TableDefinition, TypeKind, Types, describe_types, fill,
 };
@@ -162,7 +162,7 @@ impl Open {
     /// A truncate in the transaction that makes a table gives it no other file.
     fn is_linked_in_this_transaction(&mut self, member: u32) -> Result<bool> {
         let (found, xid) = (self.source.read(|source| CatalogTable::read(source, [member]))?, self.batch.xid);
-        let is_earlier = |writer: &u32| xid.is_some_and(|xid| (writer.wrapping_sub(xid) as i32) < 0);
+        let is_earlier = |writer: &u32| xid.is_some_and(|xid| precedes(*writer, xid));
         Ok(!found.values().flat_map(|table| &table.linked_by).all(is_earlier))
     }
 

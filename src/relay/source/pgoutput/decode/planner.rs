@@ -9,7 +9,7 @@ use wal2cdc_core::options::OtherTypes;
 use wal2cdc_core::topics::Topics;
 
 use super::super::publish::LateTables;
-use super::catalog::{Catalog, Parts, Snapshot, Types, Watch, precedes};
+use super::catalog::{Catalog, Parts, Snapshot, Types, Watch};
 use super::context::Context;
 use super::describe::{Moment, Routing, Sources, without_composites};
 use super::host::refused;
@@ -20,6 +20,7 @@ use super::rows::TextPlan;
 use super::schema_changes::{Outline, SchemaEvent};
 use crate::error::Result;
 use crate::lsn::Lsn;
+use crate::postgres::precedes;
 
 /// The transaction that is being decoded.
 #[derive(Clone, Copy)]

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use wal2cdc_core::cache::Cache;
 use wal2cdc_core::model::Table;
 
-use super::catalog::{CatalogSession, precedes};
+use super::catalog::CatalogSession;
 use super::context::Context;
 use super::host::refused;
 use super::message::{Message, Relation};
@@ -15,6 +15,7 @@ use super::planner::{Capture, Commit, Planned, Planner, Request, TablePlan};
 use super::survey::Survey;
 use crate::error::{Error, Result};
 use crate::lsn::Lsn;
+use crate::postgres::precedes;
 
 /// Enough for about ten thousand tables of twenty columns.
 const PLAN_BYTES: usize = 64 << 20;

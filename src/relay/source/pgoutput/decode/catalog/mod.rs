@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use wal2cdc_core::host::Encoding;
 
 pub use self::session::{CatalogSession, Watch};
-pub use self::snapshot::{Snapshot, precedes};
+pub use self::snapshot::Snapshot;
 pub use self::table::{Ancestor, Attribute, TableFacts, TableQuery};
 pub use self::types::{Parts, Types};
 use crate::error::{Error, Result};

@@ -3,11 +3,7 @@
 use super::Catalog;
 use crate::error::Result;
 use crate::lsn::Lsn;
-
-/// Compares transaction ids, which wrap around.
-pub fn precedes(xid: u32, other: u32) -> bool {
-    xid.wrapping_sub(other).cast_signed() < 0
-}
+use crate::postgres::precedes;
 
 #[derive(Default)]
 pub struct Snapshot {

@@ -4,12 +4,13 @@ use wal2cdc_core::capture::{CatalogTable, Decision, Membership, RelationKind};
 use wal2cdc_core::model::TableName;
 use wal2cdc_core::options::Filter;
 
-use super::super::catalog::{Ancestor, Catalog, TableFacts, precedes};
+use super::super::catalog::{Ancestor, Catalog, TableFacts};
 use super::super::context::Context;
 use super::super::host::refused;
 use super::super::memory::{Lineage, Parent};
 use super::Sources;
 use crate::error::{Error, Result};
+use crate::postgres::precedes;
 
 /// Who has applied the publications.
 #[derive(Clone, Copy, PartialEq)]

@@ -19,11 +19,12 @@ use wal2cdc_core::plan::TEXT_STORAGE;
 
 pub use self::columns::without_composites;
 pub use self::lineage::Routing;
-use super::catalog::{Attribute, Parts, Snapshot, TableFacts, Types, precedes};
+use super::catalog::{Attribute, Parts, Snapshot, TableFacts, Types};
 use super::context::Context;
 use super::memory::{Description, HiddenName};
 use super::message::{Relation, RelationColumn};
 use crate::error::Result;
+use crate::postgres::precedes;
 
 /// The change that a table is described for.
 #[derive(Clone, Copy)]

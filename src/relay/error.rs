@@ -6,6 +6,7 @@ pub type Result<T> = std::result::Result<T, Error>;
 
 /// The SQLSTATE of a lock that could not be had in time.
 pub(crate) const LOCK_NOT_AVAILABLE: &str = "55P03";
+pub(crate) const INSUFFICIENT_PRIVILEGE: &str = "42501";
 
 /// A failure, with words for the operator.
 #[derive(Clone, Debug)]

@@ -1,13 +1,12 @@
 //! A replication connection before it streams, and what it tells about the server.
 
 use super::{Connection, Database, Mode};
-use crate::error::Result;
+use crate::error::{INSUFFICIENT_PRIVILEGE, Result};
 use crate::lsn::Lsn;
 use crate::stop::StopHandle;
 
 /// The first half of the lead's advisory lock: "w2cr" in ASCII.
 const LEAD_LOCK_CLASS: u32 = 0x7732_6372;
-const INSUFFICIENT_PRIVILEGE: &str = "42501";
 
 pub struct Server {
     pub connection: Connection,

@@ -10,7 +10,7 @@ use wal2cdc_core::transform::Delivery;
 
 use super::catalog::{self, Relations};
 use super::inventory::{Inventory, Standing};
-use crate::error::{Error, Result};
+use crate::error::{Error, INSUFFICIENT_PRIVILEGE, Result};
 use crate::postgres::{Connection, Mode};
 use crate::source::SourceConfig;
 use crate::source::tables::{CapturedTable, TableReader, sql_name};
@@ -148,7 +148,7 @@ fn had_rows_before_joining(
     ));
     connection.execute("ROLLBACK TO sample; RELEASE sample")?;
     match answer {
-        Err(error) if error.has_sqlstate("42501") => Ok(false),
+        Err(error) if error.has_sqlstate(INSUFFICIENT_PRIVILEGE) => Ok(false),
         answer => answer?.get(0),
     }
 }

@@ -6,11 +6,9 @@ use postgres_protocol::escape::escape_literal;
 use wal2cdc_core::host::Encoding;
 
 use super::PostgresConfig;
-use crate::error::{Error, Result};
+use crate::error::{Error, INSUFFICIENT_PRIVILEGE, Result};
 use crate::postgres::{Connection, Database, Mode, text_settings};
 use crate::stop::StopHandle;
-
-const INSUFFICIENT_PRIVILEGE: &str = "42501";
 
 /// A commit must be durable before the slot is confirmed. The server is to notice soon that the relay has gone.
 const SETTINGS: &str = "

@@ -6,10 +6,9 @@ use postgres_protocol::escape::escape_literal;
 use serde::Deserialize;
 use wal2cdc_core::model::TableName;
 
-use super::oid_array;
 use crate::error::Result;
 use crate::postgres::{Connection, Row};
-use crate::source::tables::{CapturedTable, sql_name};
+use crate::source::tables::{CapturedTable, oid_array, sql_name};
 
 /// Every server has the objects below this oid.
 pub(super) const FIRST_USER_OID: u32 = 16384;

@@ -204,9 +204,3 @@ fn define(
         row_filters: relations.iter().map(|relation| relation.row_filter).filter(|sum| *sum != 0).collect(),
     })
 }
-
-/// Writes oids as an SQL array.
-fn oid_array(oids: impl IntoIterator<Item = u32>) -> String {
-    let oids: Vec<_> = oids.into_iter().map(|oid| oid.to_string()).collect();
-    format!("'{{{}}}'::oid[]", oids.join(","))
-}

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::catalog::FIRST_USER_OID;
-use super::oid_array;
 use crate::error::Result;
 use crate::postgres::Connection;
+use crate::source::tables::oid_array;
 
 const TYPES: &str = "
     SELECT json_build_object('oid', t.oid::int8, 'schema', nspname, 'name', typname,

@@ -2,13 +2,11 @@
 
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 
-use crate::error::Result;
+use crate::error::{INSUFFICIENT_PRIVILEGE, Result};
 use crate::postgres::{Row, Server};
 use crate::source::choice::{Trial, try_plugin};
 use crate::source::pgoutput::server_findings;
 use crate::source::{Finding, SourceConfig};
-
-const INSUFFICIENT_PRIVILEGE: &str = "42501";
 
 /// Gives the function's findings, and those that the relay finds by itself and the function has not given.
 pub fn read(server: &mut Server, config: &SourceConfig, has_extension: bool) -> Result<Vec<Finding>> {

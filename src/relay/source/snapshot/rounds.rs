@@ -15,7 +15,7 @@ use super::queue::{Overtaken, Queue};
 use super::state::LoadState;
 use super::table::{Cursor, Table, measure};
 use super::worker::{Shared, Worker, aborted};
-use crate::error::{Error, Result};
+use crate::error::{Error, INSUFFICIENT_PRIVILEGE, Result};
 use crate::lsn::Lsn;
 use crate::postgres::{Connection, Mode};
 use crate::source::tables::{CapturedTable, is_overtaken, sql_name};
@@ -23,7 +23,6 @@ use crate::source::tables::{CapturedTable, is_overtaken, sql_name};
 const TRANSACTION: &str = "ISOLATION LEVEL REPEATABLE READ READ ONLY";
 /// A round with a lock fails only for a table that is replaced at that moment, or that the role may not lock.
 const MAX_ROUNDS: usize = 20;
-const INSUFFICIENT_PRIVILEGE: &str = "42501";
 
 /// A load that has been planned. `connection` has its snapshot.
 pub struct Rounds {

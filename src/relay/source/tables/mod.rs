@@ -2,6 +2,8 @@
 
 pub mod keys;
 
+use std::borrow::Borrow;
+
 use postgres_protocol::escape::escape_identifier;
 use wal2cdc_core::model::TableName;
 use wal2cdc_core::plan::Relation;
@@ -48,6 +50,12 @@ pub trait TableReader: Send + Sync {
         part: &Part,
         send: &mut dyn FnMut(Vec<u8>) -> Result<()>,
     ) -> Result<u64>;
+}
+
+/// Writes oids as an SQL array.
+pub fn oid_array(oids: impl IntoIterator<Item = impl Borrow<u32>>) -> String {
+    let oids: Vec<_> = oids.into_iter().map(|oid| oid.borrow().to_string()).collect();
+    format!("'{{{}}}'::oid[]", oids.join(","))
 }
 
 /// Whether an error says that the table was truncated, rewritten, renamed or dropped after the snapshot was taken.

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::load::{Size, check_unchanged};
 use super::{Pair, Reading};
-use crate::error::{Error, Result};
+use crate::error::{Error, INSUFFICIENT_PRIVILEGE, Result};
 use crate::postgres::{Connection, Row};
 use crate::source::tables::sql_name;
 
@@ -98,7 +98,7 @@ impl Pair<'_> {
         found.add(copy.all_rows().map_err(|error| self.explain(error, None))?)?;
         match read {
             // The role may read the partitions only through their root, as the encoder can.
-            Err(error) if error.has_sqlstate("42501") => {
+            Err(error) if error.has_sqlstate(INSUFFICIENT_PRIVILEGE) => {
                 return source.connection.execute(END).map(|()| None);
             }
             read => read?,

@@ -5,7 +5,7 @@ use postgres_protocol::escape::escape_identifier as quoted;
 use super::super::session::of_copy;
 use super::Pair;
 use super::differences::STAGE;
-use crate::error::{Error, ServerFields};
+use crate::error::{Error, INSUFFICIENT_PRIVILEGE, ServerFields};
 
 const SHOWN_BYTES: usize = 200;
 
@@ -89,7 +89,9 @@ impl Pair<'_> {
                 ),
                 _ => format!("ALTER TABLE {name} DROP CONSTRAINT {}", quoted(constraint)),
             },
-            ("42501", ..) => format!("GRANT SELECT, INSERT, UPDATE, DELETE ON {name} TO the relay's role"),
+            (INSUFFICIENT_PRIVILEGE, ..) => {
+                format!("GRANT SELECT, INSERT, UPDATE, DELETE ON {name} TO the relay's role")
+            }
             (code, ..) if code.starts_with("22") => {
                 let retyped = self
                     .definition

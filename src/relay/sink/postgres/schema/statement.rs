@@ -5,7 +5,7 @@ use tracing::{info, warn};
 
 use super::super::Ddl;
 use super::super::session::attempt;
-use crate::error::{Error, LOCK_NOT_AVAILABLE, Result};
+use crate::error::{Error, INSUFFICIENT_PRIVILEGE, LOCK_NOT_AVAILABLE, Result};
 use crate::postgres::Connection;
 
 /// Readers queue behind DDL that waits, so it gives way and is tried again.
@@ -98,7 +98,7 @@ pub(super) fn explain(subject: &str, sql: &str, error: Error) -> Error {
                                     Make that again once the relay has caught up."
                 .into()
         }
-        Some("42501") => {
+        Some(INSUFFICIENT_PRIVILEGE) => {
             format!("Run this in the copy's database as a role that may, and start the relay again: {sql};")
         }
         _ => format!(

@@ -207,12 +207,21 @@ pub fn make_way(
     let has_no_table = |it: &&TypeDefinition| !matches!(it.kind, TypeKind::Composite { table: Some(_), .. });
     let in_the_way: Vec<_> =
         state.types.values().filter(has_no_table).filter(|it| is_wanted(it)).cloned().collect();
-    for mut old in in_the_way.into_iter().filter(|_| ddl != Ddl::None) {
-        let (name, schema) = (spare_name(&old.name, &format!("_{}", old.oid)), old.schema.clone());
-        rename(connection, ddl, &mut old, (&schema, &name))?;
-        state.put_type(connection, old)?;
+    for old in in_the_way.into_iter().filter(|_| ddl != Ddl::None) {
+        move_aside(connection, state, ddl, old)?;
     }
     Ok(())
+}
+
+fn move_aside(
+    connection: &mut Connection,
+    state: &mut State,
+    ddl: Ddl,
+    mut old: TypeDefinition,
+) -> Result<()> {
+    let (name, schema) = (spare_name(&old.name, &format!("_{}", old.oid)), old.schema.clone());
+    rename(connection, ddl, &mut old, (&schema, &name))?;
+    state.put_type(connection, old)
 }
 
 /// Does all but add labels. The row types of the tables that `is_copied` are those tables' own.
@@ -236,11 +245,9 @@ pub fn follow(
         Some(new) => sql_name(new) != sql_name(old),
         None => taken.contains(&sql_name(old)),
     };
-    for mut old in state.types.values().filter(must_move).cloned().collect::<Vec<_>>() {
-        let (name, schema) = (spare_name(&old.name, &format!("_{}", old.oid)), old.schema.clone());
+    for old in state.types.values().filter(must_move).cloned().collect::<Vec<_>>() {
         if ddl != Ddl::None && is_made_here(&old) {
-            rename(connection, ddl, &mut old, (&schema, &name))?;
-            state.put_type(connection, old)?;
+            move_aside(connection, state, ddl, old)?;
         } else if !wanted.contains_key(&old.oid) {
             state.remove_type(connection, old.oid)?;
         }

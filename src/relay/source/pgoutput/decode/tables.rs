@@ -23,7 +23,7 @@ use super::host::refused;
 use super::memory::{Lineage, Memory};
 use super::message::Value;
 use super::rows::{RowBuffer, TextPlan};
-use crate::error::{Error, Result};
+use crate::error::{Error, INSUFFICIENT_PRIVILEGE, Result};
 use crate::postgres::{Connection, text_settings};
 use crate::source::SourceConfig;
 use crate::source::tables::{CapturedTable, Marks, Part, TableReader, sql_name};
@@ -277,7 +277,7 @@ impl Readable {
         let error = Error::fatal(format!("permission denied for table {}", facts.name)).hint(format!(
             "Run GRANT USAGE ON SCHEMA {schema} and GRANT SELECT ON {table} to the relay's role."
         ));
-        Err(Error { sqlstate: Some("42501".into()), ..error })
+        Err(Error { sqlstate: Some(INSUFFICIENT_PRIVILEGE.into()), ..error })
     }
 
     fn query(&self, facts: &TableFacts, filter: Option<&str>) -> String {

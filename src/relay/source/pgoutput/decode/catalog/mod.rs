@@ -74,10 +74,6 @@ impl<'a> Catalog<'a> {
     }
 }
 
-fn oid_array(oids: &[u32]) -> String {
-    format!("'{{{}}}'::oid[]", oids.iter().map(u32::to_string).collect::<Vec<_>>().join(","))
-}
-
 fn text_array(texts: &[String]) -> String {
     format!("ARRAY[{}]::text[]", texts.iter().map(|text| escape_literal(text)).collect::<Vec<_>>().join(","))
 }

@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 
 use wal2cdc_core::host::Encoding;
 
-use super::{Catalog, Snapshot, oid_array};
+use super::{Catalog, Snapshot};
 use crate::error::Result;
 use crate::postgres::{Connection, Database, Mode};
+use crate::source::tables::oid_array;
 use crate::stop::StopHandle;
 
 /// How long to wait for a commit to show. It shows only once a synchronous standby has it, which may be this relay.

@@ -9,9 +9,10 @@ use wal2cdc_core::capture::{CatalogType, NestingBudget, TypeClass};
 use wal2cdc_core::model::{Attribute, Column, Generated, Labels, TextOutput, Type, TypeKind};
 use wal2cdc_core::plan::TEXT_STORAGE;
 
+use super::Catalog;
 use super::table::FIRST_USER_OID;
-use super::{Catalog, oid_array};
 use crate::error::Result;
+use crate::source::tables::oid_array;
 
 /// With more types than this, those that have been dropped are forgotten too.
 const MAX_TYPES: usize = 20_000;

@@ -53,7 +53,7 @@ class Session:
         """Several statements in one call are one transaction. Returns the last one's rows."""
         with self.connection.cursor() as cursor:
             cursor.execute(query, parameters or None)
-            return cursor.fetchall() if cursor.description else []
+            return cursor.fetchall() if cursor.description is not None else []
 
     def column(self, query: str, *parameters: object) -> list[Any]:
         return [value for (value,) in self.sql(query, *parameters)]

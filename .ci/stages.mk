@@ -8,7 +8,7 @@ LAST_RELEASE := bd86be6
 WITHOUT_UPGRADE := PYTEST_ARGS="--ignore-glob='*_upgrade.py'"
 # The relay's tests that every major gets. They need no broker.
 RELAY_TESTS := $(addprefix tests/interop/relay/test_,faults.py continuity.py)
-WITHOUT_BROKER := PYTEST_ARGS="-k 'pgoutput-file or failover or standby'"
+WITHOUT_BROKER := PYTEST_ARGS="-k 'pgoutput-file or failover or standby or rollback'"
 # The chain has built these. Cargo would wait for the chain, and then compile for this major again.
 BUILT := $(addprefix --assume-old=,build relay relay-unit unit)
 

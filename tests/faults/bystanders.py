@@ -71,9 +71,10 @@ class Subscriber:
         self.db = cluster.create_database(extension=False)
         self.db.sql(f"{workload.MIGRATED_SCHEMA}; TRUNCATE {', '.join(workload.MIGRATED_KEYS)}")
         source.sql(f"CREATE PUBLICATION migrated FOR TABLE {', '.join(workload.MIGRATED_KEYS)}")
-        patient = f"{source.dsn} options='-c lock_timeout=0'"
-        # 18.6 streams by default, and its apply worker can then crash on a large transaction that rolls back.
-        subscribe = f"CREATE SUBSCRIPTION {SUBSCRIPTION} CONNECTION %s PUBLICATION migrated WITH (streaming = off)"
+        # With or without wal2cdc, a subscriber of 18.6 crashes on a rollback that is larger than this memory.
+        memory = " -c logical_decoding_work_mem=64MB" if cluster.major >= 18 else ""
+        patient = f"{source.dsn} options='-c lock_timeout=0{memory}'"
+        subscribe = f"CREATE SUBSCRIPTION {SUBSCRIPTION} CONNECTION %s PUBLICATION migrated"
         self.db.sql(subscribe, patient)
         copied = "SELECT bool_and(srsubstate IN ('s', 'r')) FROM pg_subscription_rel"
         wait_until(lambda: self.db.value(copied), "the subscriber's first copy")

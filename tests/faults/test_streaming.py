@@ -244,3 +244,15 @@ def test_a_commit_between_two_blocks_does_not_hide_the_transactions_own_ddl(db, 
     options = {"column.mask.with.3.chars": f"{table}.v"}
     assert_same_as_without_streaming(slot, options)
     assert "secret" not in str(slot.peek(STREAMING | options))
+
+
+@pytest.mark.parametrize("streaming", [False, True])
+def test_an_abort_is_sent_only_for_what_was_streamed(db, slot, streaming):
+    """PostgreSQL 18 drops a large transaction that has aborted, and then reports its savepoint as if it had sent it."""
+    db.sql(f"BEGIN; {fill('undone', 1)}; SAVEPOINT a; {fill('undone', 1)}; RELEASE a; {fill('undone')}; ROLLBACK")
+    db.sql(fill("kept", 1))
+
+    events = slot.get({"streaming": streaming})
+
+    assert outline(events) == ["rows"] or (streaming and outline(events)[0] == "STREAM_START")
+    assert events[-1]["after"]["v"] == "kept"

@@ -286,6 +286,9 @@ unsafe extern "C-unwind" fn stream_abort<P: OutputPlugin>(
     let mut transaction = in_progress(aborted);
     // SAFETY: a subtransaction points to its top-level one.
     if let Some(top) = unsafe { aborted.toptxn.as_mut() } {
+        if !streamed_aborts::was_streamed(top) {
+            return;
+        }
         // SAFETY: this is the abort of its subtransaction.
         unsafe { streamed_aborts::renew_snapshot(callback.context(), top) };
         transaction = in_progress(top);

@@ -5,9 +5,11 @@
 //! Reason: the server overlooks a subtransaction that it reads back from disk in several batches, and that one's rows
 //! would pass for committed. And when it finds that a subtransaction has aborted, it drops the rest of the block, and
 //! with it the news of other transactions' DDL. Later rows would be read in an old shape, or stop the slot for good.
+//! PostgreSQL 18 also reports aborts in transactions that it never streamed, even to a reader without streaming.
 //!
-//! Tests: `test_a_subtransaction_that_was_spilled_before_it_was_streamed_is_taken_back` and
-//! `test_others_ddl_during_a_block_that_is_cut_short_is_not_forgotten` in `tests/faults/test_streaming.py`.
+//! Tests: `test_a_subtransaction_that_was_spilled_before_it_was_streamed_is_taken_back`,
+//! `test_others_ddl_during_a_block_that_is_cut_short_is_not_forgotten` and
+//! `test_an_abort_is_sent_only_for_what_was_streamed` in `tests/faults/test_streaming.py`.
 
 use pgrx::pg_sys::{self, LogicalDecodingContext, ReorderBufferTXN, SnapshotData, TransactionId};
 
@@ -21,6 +23,11 @@ use crate::pg::compat;
 pub unsafe fn expect_aborts(transaction: *mut ReorderBufferTXN) {
     // SAFETY: the caller's promise.
     unsafe { subtransactions::flag(transaction, pg_sys::RBTXN_IS_STREAMED) }
+}
+
+/// Whether a block of this top-level transaction has been streamed.
+pub fn was_streamed(transaction: &ReorderBufferTXN) -> bool {
+    transaction.txn_flags & pg_sys::RBTXN_IS_STREAMED != 0
 }
 
 /// Brings a streamed transaction's view of the catalog up to date.

@@ -224,3 +224,17 @@ def test_a_relay_that_reaches_a_standby_waits_for_its_promotion(own_db, new_clus
             assert sent(relay) == [1, 2]
         else:
             assert relay.wait() == 1 and "is missing" in relay.log()
+
+
+def test_a_large_rollback_with_a_savepoint_passes_unseen(own_db, new_relay, plugin):
+    """PostgreSQL 18 then sends an abort that nobody has asked for."""
+    db = own_db
+    db.sql(f"ALTER DATABASE {db.name} SET logical_decoding_work_mem = '64kB'")
+    relay = new_relay(db, "file", {"decoding.plugin": plugin})
+    relay.start().catch_up()
+    relay.stop()
+    db.sql("""BEGIN; INSERT INTO t VALUES (1); SAVEPOINT a; INSERT INTO t VALUES (2); RELEASE a;
+              INSERT INTO t SELECT generate_series(3, 5000); ROLLBACK""")
+    db.sql("INSERT INTO t VALUES (7)")
+    relay.start().catch_up()
+    assert [record["key"] for record in relay.file_records()] == [{"id": 7}]

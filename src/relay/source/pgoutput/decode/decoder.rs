@@ -169,6 +169,7 @@ impl Decoder {
                 self.relations.planner.types.announce(oid, &name, is_built_in);
                 Ok(())
             }
+            (Message::StreamAbort, None) => Ok(()),
             _ => Err(malformed()),
         }
     }

@@ -35,6 +35,8 @@ pub enum Message<'a> {
         prefix: Cow<'a, str>,
         content: &'a [u8],
     },
+    /// PostgreSQL 18 sends it unasked, for a savepoint of a large transaction that was rolled back and never sent.
+    StreamAbort,
 }
 
 /// A table as it was at the change that follows, with the columns that its tuples have.
@@ -114,6 +116,7 @@ impl<'a> Message<'a> {
                 prefix: input.string()?,
                 content: input.counted()?,
             },
+            b'A' => input.array::<8>().map(|_xids| Self::StreamAbort)?,
             _ => return None,
         };
         input.0.is_empty().then_some(message)

@@ -7,7 +7,8 @@ from interop.relay.process import Relay
 def assert_gaps_are_refused(relay: Relay) -> None:
     db = relay.db
     db.sql("CREATE TABLE t (id int PRIMARY KEY)")
-    relay.start().connected().stop()
+    relay.start().catch_up()
+    relay.stop()
     Slot(db, "cdc").wait_until_free()
     db.sql("SELECT pg_drop_replication_slot('cdc')")
     db.sql("INSERT INTO t VALUES (1)")

@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use super::Connection;
 use crate::error::{Error, Result};
 
 /// Compares transaction ids, which wrap around.
@@ -39,6 +40,23 @@ impl FromStr for Visibility {
 impl Visibility {
     pub fn sees(&self, xid: u32) -> bool {
         precedes(xid, self.xmax) && !self.running.contains(&xid)
+    }
+}
+
+/// The commits that queries see now. One is in the WAL a moment earlier, or much earlier while it waits for a standby.
+pub struct Commits {
+    pub visibility: Visibility,
+    /// Whether others may be waiting for the relay itself, as their synchronous standby.
+    pub may_await_relay: bool,
+}
+
+impl Commits {
+    pub fn ask(connection: &mut Connection) -> Result<Self> {
+        let row = connection.query_one(
+            "SELECT pg_catalog.pg_current_snapshot(), \
+             pg_catalog.current_setting('synchronous_standby_names') ~* '[*]|wal2cdc-relay'",
+        )?;
+        Ok(Self { visibility: row.get::<String>(0)?.parse()?, may_await_relay: row.get(1)? })
     }
 }
 

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -273,3 +274,20 @@ def test_a_copy_follows_random_migrations_and_kills(db, copy, new_copy_relay, in
         assert SECRET not in copy.run("pg_dump").stdout
     finally:
         print(*migrator.log, sep=";\n")
+
+
+def test_a_migration_that_is_delivered_before_it_is_visible_needs_no_repair(new_cluster, copy, new_copy_relay, plugin):
+    cluster = new_cluster({"synchronous_standby_names": "away", "synchronous_commit": "local"})
+    with cluster.create_database() as db, db.connect() as writer, ThreadPoolExecutor() as threads:
+        db.sql(SHOP)
+        relay, pid = new_copy_relay(plugin, source=db).loaded(), writer.pid
+        threads.submit(writer.sql, "SET synchronous_commit = on; ALTER TABLE t ADD c int; UPDATE t SET c = 1")
+        is_sent = """SELECT sent_lsn >= pg_current_wal_flush_lsn() FROM pg_stat_replication, pg_stat_activity a
+                     WHERE a.pid = %s AND wait_event = 'SyncRep'"""
+        try:
+            relay.until(lambda: any(db.column(is_sent, pid)), "the migration to be sent")
+            db.sql("SELECT pg_sleep(0.2)")
+        finally:
+            db.sql("SELECT pg_cancel_backend(%s)", pid)
+        relay.assert_equal("t")
+        assert relay.repairs() == 0, relay.log()

@@ -8,9 +8,8 @@ use wal2cdc_core::template::reselect::Request;
 
 use super::rows::{self, Budget, Miss, Reply};
 use super::table::{self, Table};
-use super::visibility::Commits;
 use crate::error::{Error, LOCK_NOT_AVAILABLE, Result};
-use crate::postgres::{Connection, Database, Mode};
+use crate::postgres::{Commits, Connection, Database, Mode};
 use crate::source::tables::TableReader;
 use crate::stop::StopHandle;
 

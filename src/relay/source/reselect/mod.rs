@@ -10,7 +10,6 @@ mod report;
 mod rows;
 mod stream;
 mod table;
-mod visibility;
 
 use std::sync::Arc;
 

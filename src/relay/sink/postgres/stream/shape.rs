@@ -161,7 +161,8 @@ impl Open {
 
     /// A truncate in the transaction that makes a table gives it no other file.
     fn is_linked_in_this_transaction(&mut self, member: u32) -> Result<bool> {
-        let (found, xid) = (self.source.read(|source| CatalogTable::read(source, [member]))?, self.batch.xid);
+        let xid = self.batch.xid;
+        let found = self.source.read_after(xid, |source| CatalogTable::read(source, [member]))?;
         let is_earlier = |writer: &u32| xid.is_some_and(|xid| precedes(*writer, xid));
         Ok(!found.values().flat_map(|table| &table.linked_by).all(is_earlier))
     }
@@ -169,8 +170,9 @@ impl Open {
     fn alter_ahead(&mut self, old: Entry, copy: &CopyTable, relation: &Relation) -> Result<Entry> {
         self.write_all()?;
         let changed = || Error::fatal("a migration has changed its columns");
-        let (new, added, wanted) =
-            self.source.read(|source| look_up(source, &old.definition, relation))?.ok_or_else(changed)?;
+        let found =
+            self.source.read_after(self.batch.xid, |source| look_up(source, &old.definition, relation))?;
+        let (new, added, wanted) = found.ok_or_else(changed)?;
         let alteration = columns::alter(&old, &new, copy, &added, self.config.ddl, false);
         if alteration.is_due || !types::only_adds(&self.state.types, &wanted) {
             return Err(changed());

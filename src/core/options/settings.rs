@@ -43,6 +43,8 @@ pub struct Settings {
     pub oversize: Oversize,
     pub key_schemas: bool,
     pub value_schemas: bool,
+    /// Whether a row that its table's schema misdescribes gets that schema all the same.
+    pub fixed_schemas: bool,
 
     pub before: ImageModes<BeforeImage>,
     pub after: ImageModes<AfterImage>,
@@ -158,6 +160,7 @@ impl Settings {
             oversize: r.value("oversize.handling").keyword()?,
             key_schemas,
             value_schemas,
+            fixed_schemas: flag("record.fixed.schemas")?,
             before: ImageModes::read(r, "before.image")?,
             after: ImageModes::read(r, "after.image")?,
             missing_image: r.value("before.image.missing").keyword()?,

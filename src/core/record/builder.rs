@@ -73,7 +73,7 @@ impl RecordBuilder<'_> {
     pub fn column_schema(&self, plan: &Plan, side: Side, index: usize, masked: bool) -> Schema {
         self.host.allow_cancel();
         let schema = plan.columns[index].schema(masked);
-        self.need(|needs| needs.mismatches |= self.settings.has_schemas());
+        self.need(|needs| needs.mismatches |= self.settings.has_schemas() && !self.settings.fixed_schemas);
         match self.variant.mismatch(side, index) {
             Some(mismatch) => mismatch.adapt(schema),
             None => schema,

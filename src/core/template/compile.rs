@@ -23,8 +23,8 @@ pub(super) fn compile(builder: &RecordBuilder, record: Record) -> Result<Option<
         }
         Format::Record => write_record(builder, &mut template, &record),
     }
-    template.schema_omits_gaps =
-        template.has_notes && builder.settings.value_schemas && !describes_gaps(builder);
+    let adapts_schema = builder.settings.value_schemas && !builder.settings.fixed_schemas;
+    template.schema_omits_gaps = template.has_notes && adapts_schema && !describes_gaps(builder);
     template.text.shrink_to_fit();
     template.holes.shrink_to_fit();
     Ok(Some(template))
@@ -146,7 +146,10 @@ fn write_field_schemas(builder: &RecordBuilder, template: &mut Template, object:
     };
     if let Some((plan, side)) = builder.plan.zip(object.row) {
         // A flattened delete is there even where the WAL has none of the row.
-        let is_blank = side == Side::Before && plan.identity == Identity::Nothing && !object.head.optional;
+        let is_blank = side == Side::Before
+            && plan.identity == Identity::Nothing
+            && !object.head.optional
+            && !builder.settings.fixed_schemas;
         for &index in &plan.sent {
             let schema = builder.column_schema(plan, side, index, true);
             let schema = if is_blank { SchemaMismatch::Null.adapt(schema) } else { schema };

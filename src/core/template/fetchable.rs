@@ -101,7 +101,8 @@ pub(crate) fn open_schema(schema: &Schema) -> String {
 }
 
 pub(super) fn column_schemas(usual: Schema, settings: &Settings) -> ColumnSchemas {
-    let null_fits = usual.optional && (usual.default.is_none() || !settings.null_as_default);
+    let null_fits =
+        settings.fixed_schemas || (usual.optional && (usual.default.is_none() || !settings.null_as_default));
     let text = open_schema(&usual);
     let for_null = if null_fits { text.clone() } else { open_schema(&SchemaMismatch::Null.adapt(usual)) };
     ColumnSchemas { usual: text, for_null }

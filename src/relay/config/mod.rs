@@ -104,7 +104,7 @@ impl Config {
         let sink = if has_sink {
             Some(sink::take_config(document, (&database, &slot), provider, converters)?)
         } else {
-            refuse_built_in_settings(document)?;
+            refuse_built_in_settings(document, converters)?;
             None
         };
         let dead_letters =
@@ -147,7 +147,11 @@ impl Config {
 fn checksum(document: &Document) -> u32 {
     const CONNECTIONS: [&str; 6] =
         ["database.", "driver.", "metrics.", "sink.kafka.", "sink.postgres.", "producer.override."];
-    let counts = |setting: &&Setting| !CONNECTIONS.iter().any(|start| setting.name.starts_with(start));
+    const REGISTRY: [&str; 3] = [".schema.registry.", ".basic.auth.", ".bearer.auth."];
+    let counts = |setting: &&Setting| {
+        !CONNECTIONS.iter().any(|start| setting.name.starts_with(start))
+            && !REGISTRY.iter().any(|part| setting.name.contains(part))
+    };
     let line = |setting: &Setting| format!("{}={}", setting.name, setting.text().unwrap_or_default());
     document
         .settings
@@ -184,7 +188,11 @@ fn refuse_shared_files<'a>(files: impl Iterator<Item = (&'static str, &'a Path)>
 }
 
 /// Refuses the settings that only a built-in sink can honour, and that would otherwise be ignored.
-fn refuse_built_in_settings(document: &Document) -> Result<()> {
+fn refuse_built_in_settings(document: &Document, converters: Converters) -> Result<()> {
+    if converters.has_avro() {
+        return Err(Error::fatal("AvroConverter is for the built-in Kafka sink")
+            .hint("Set schemas.enable=true instead. Each record then has its Kafka Connect schema."));
+    }
     match ["exactly.once", "exactly.once.support", "record.position"]
         .iter()
         .find_map(|name| document.peek(name))

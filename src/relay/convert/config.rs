@@ -2,7 +2,10 @@
 
 use super::{Converter, Converters};
 use crate::error::{Error, Result};
-use crate::settings::Document;
+use crate::settings::{Document, Setting};
+
+const AVRO: &str = "io.confluent.connect.avro.AvroConverter";
+const CLOUD_EVENTS: &str = "io.debezium.converters.CloudEventsConverter";
 
 impl Converters {
     pub(crate) fn take(document: &mut Document) -> Result<Self> {
@@ -23,14 +26,21 @@ impl Converters {
 
 impl Converter {
     fn take(document: &mut Document, name: &'static str, default: Self) -> Result<Self> {
+        let is_cloud_events =
+            |setting: &Setting| setting.text().is_ok_and(|class| class.trim() == CLOUD_EVENTS);
+        // The plugin lays that one's JSON out, so the setting stays for it.
+        if name == "value.converter" && document.peek(name).is_some_and(is_cloud_events) {
+            return Ok(Self::Json);
+        }
         let Some(class) = document.text(name)? else { return Ok(default) };
         match class.rsplit('.').next().unwrap_or_default().to_lowercase().as_str() {
+            _ if class.eq_ignore_ascii_case(AVRO) && default == Self::Json => Ok(Self::Avro),
             "jsonconverter" => Ok(Self::Json),
             "stringconverter" => Ok(Self::String),
             "bytearrayconverter" => Ok(Self::Bytes),
             "simpleheaderconverter" if default == Self::SimpleHeader => Ok(default),
             _ => Err(Error::fatal(format!("\"{name}\" cannot be \"{class}\""))
-                .hint("The relay writes what JsonConverter, StringConverter or ByteArrayConverter would.")),
+                .hint(format!("The relay writes what JsonConverter, StringConverter or ByteArrayConverter would. For keys and values it has {AVRO} too, and for values {CLOUD_EVENTS}."))),
         }
     }
 }

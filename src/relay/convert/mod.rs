@@ -22,6 +22,8 @@ pub enum Converter {
     String,
     Bytes,
     SimpleHeader,
+    /// Only the Kafka sink writes Avro. Elsewhere such a part is JSON with its schema.
+    Avro,
 }
 
 /// The converters that a configuration names for the parts of a record.
@@ -33,6 +35,10 @@ pub struct Converters {
 }
 
 impl Converters {
+    pub(crate) fn has_avro(&self) -> bool {
+        [self.key, self.value].contains(&Converter::Avro)
+    }
+
     /// Converts the record's key, if it has one.
     pub fn key_bytes<'a>(&self, record: &Record<'a>) -> Option<Cow<'a, [u8]>> {
         record.key.map(|json| key(self.key, json))
@@ -56,7 +62,7 @@ impl Converters {
 
 fn value(converter: Converter, json: &str) -> Cow<'_, [u8]> {
     let text = match converter {
-        Converter::Json => Cow::Borrowed(json),
+        Converter::Json | Converter::Avro => Cow::Borrowed(json),
         Converter::String => java_text(json, 0),
         Converter::SimpleHeader => unquoted(json).unwrap_or_else(|| respell(json, as_header)),
         Converter::Bytes => match unquoted(json).map(|text| BASE64_STANDARD.decode(&*text)) {

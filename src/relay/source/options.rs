@@ -65,8 +65,11 @@ impl PluginOptions {
         ] {
             if converter != Converter::Json {
                 document.boolean(name)?;
-                options.insert(name.into(), false.into());
+                options.insert(name.into(), (converter == Converter::Avro).into());
             }
+        }
+        if converters.has_avro() {
+            options.insert("record.fixed.schemas".into(), true.into());
         }
 
         let is_connect_document = document.peek("connector.class").is_some();

@@ -70,7 +70,8 @@ pub fn answer(
             Ok(false) => {
                 room -= json.len();
                 let json = String::from_utf8(json).ok().and_then(|json| RawValue::from_string(json).ok());
-                let schema = settings.value_schemas.then(|| own_schema(change, column, host)).flatten();
+                let adapts_schema = settings.value_schemas && !settings.fixed_schemas;
+                let schema = adapts_schema.then(|| own_schema(change, column, host)).flatten();
                 json.map_or(Outcome::Unreadable, |json| Outcome::Value { json, schema })
             }
         };

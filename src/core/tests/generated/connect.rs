@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 use wal2cdc_core::options::{Format, Settings};
 
 pub fn check(line: &str, settings: &Settings) -> Result<(), String> {
-    if !settings.has_schemas() {
+    if !settings.has_schemas() || settings.fixed_schemas {
         // Unlike a `Value`, this takes numbers of any size.
         return serde_json::from_str::<&RawValue>(line).map(drop).map_err(|error| error.to_string());
     }

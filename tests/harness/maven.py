@@ -7,34 +7,54 @@ import os
 import shutil
 import subprocess
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 KAFKA_VERSION = "4.3.0"
-COPY_DEPENDENCIES = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies"
+PLUGIN = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1"
 
 
 def classpath(*coordinates: str) -> str:
     """A class path with each `group:artifact:version` and all that it needs, fetched once."""
+
+    def fetch(scratch: Path) -> None:
+        (scratch / "pom.xml").write_text(_pom(coordinates))
+        _maven(scratch, "copy-dependencies", "-DoutputDirectory=result", "-DincludeScope=runtime")
+
+    return str(_cached(" ".join(coordinates), fetch) / "*")
+
+
+def distribution(artifact: str) -> Path:
+    """A folder with the contents of `group:artifact:version:tar.gz[:classifier]`, fetched once."""
+
+    def fetch(scratch: Path) -> None:
+        # Without its dependencies, for which a POM can name other repositories.
+        _maven(scratch, "get", f"-Dartifact={artifact}", "-Dtransitive=false")
+        _maven(scratch, "unpack", f"-Dartifact={artifact}", "-DoutputDirectory=result")
+
+    return _cached(artifact, fetch)
+
+
+def _cached(name: str, fetch: Callable[[Path], None]) -> Path:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "wal2cdc" / "jars"
-    folder = cache / hashlib.sha256(" ".join(coordinates).encode()).hexdigest()[:16]
+    folder = cache / hashlib.sha256(name.encode()).hexdigest()[:16]
     if not folder.is_dir():
         cache.mkdir(parents=True, exist_ok=True)
-        _fetch(coordinates, folder)
-    return str(folder / "*")
+        # The folder appears by a rename, so an interrupted download is never taken for a whole one.
+        with tempfile.TemporaryDirectory(dir=cache) as scratch:
+            fetch(Path(scratch))
+            if not folder.is_dir():
+                Path(scratch, "result").rename(folder)
+    return folder
 
 
-def _fetch(coordinates: tuple[str, ...], folder: Path) -> None:
+def _maven(scratch: Path, goal: str, *arguments: str) -> None:
     if not shutil.which("mvn"):
         raise RuntimeError("Maven is missing. On Debian: apt-get install maven default-jdk-headless")
-    # The folder appears by a rename, so an interrupted download is never taken for a whole one.
-    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-        Path(scratch, "pom.xml").write_text(_pom(coordinates))
-        command = ["mvn", "-B", "-q", COPY_DEPENDENCIES, "-DoutputDirectory=jars", "-DincludeScope=runtime"]
-        done = subprocess.run(command, cwd=scratch, capture_output=True, text=True, check=False)
-        if done.returncode != 0:
-            raise RuntimeError(f"Maven could not fetch {', '.join(coordinates)}:\n{done.stdout}{done.stderr}")
-        if not folder.is_dir():
-            Path(scratch, "jars").rename(folder)
+    command = ["mvn", "-B", "-q", f"{PLUGIN}:{goal}", *arguments]
+    done = subprocess.run(command, cwd=scratch, capture_output=True, text=True, check=False)
+    if done.returncode != 0:
+        raise RuntimeError(f"Maven has failed: {' '.join(command)}\n{done.stdout}{done.stderr}")
 
 
 def _pom(coordinates: tuple[str, ...]) -> str:

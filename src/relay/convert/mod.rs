@@ -2,6 +2,9 @@
 //!
 //! A key's exact bytes choose its partition and decide compaction, so even the spelling of an escape matters.
 
+// Without the Kafka sink its settings are still parsed, and never used.
+#[cfg_attr(not(feature = "kafka"), allow(dead_code))]
+mod avro;
 mod config;
 mod json;
 mod string;
@@ -11,6 +14,9 @@ use std::borrow::Cow;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
+pub(crate) use self::avro::AvroConfig;
+#[cfg(feature = "kafka")]
+pub(crate) use self::avro::{AvroConverter, Unconverted};
 use self::json::{as_header, as_jackson, respell, unquoted};
 use self::string::java_text;
 use crate::record::Record;
@@ -54,9 +60,14 @@ impl Converters {
         &self,
         record: &'a Record,
     ) -> impl Iterator<Item = (&'a str, Option<Cow<'a, [u8]>>)> {
-        let converter = self.header;
-        let convert = move |json: &'a str| (json != "null").then(|| value(converter, json));
+        let converters = *self;
+        let convert = move |json: &'a str| (json != "null").then(|| converters.header(json));
         record.headers.iter().map(move |(name, json)| (name.as_str(), convert(json.get())))
+    }
+
+    /// Converts the JSON of one header's value.
+    pub(crate) fn header(self, json: &str) -> Cow<'_, [u8]> {
+        value(self.header, json)
     }
 }
 

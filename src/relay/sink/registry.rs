@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::lines::LineFormat;
 use super::{Destination, file, kafka, postgres, stdout};
-use crate::convert::Converters;
+use crate::convert::{AvroConfig, Converters};
 use crate::error::{Error, Result};
 use crate::postgres::Database;
 use crate::settings::{ConfigProvider, Document};
@@ -39,6 +39,8 @@ pub struct Common<'a> {
     pub source: &'a Database,
     pub provider: &'a dyn ConfigProvider,
     pub converters: Converters,
+    /// For keys and for values.
+    pub avro: [Option<AvroConfig>; 2],
     pub exactly_once: bool,
     /// `sink.position.path`.
     pub position_path: Option<PathBuf>,
@@ -99,9 +101,10 @@ pub fn take_config(
     }
     let position_path = document.text(POSITION_PATH)?.map(PathBuf::from);
     let keep_position = document.boolean("record.position")?.unwrap_or(false);
+    let avro = AvroConfig::take(document, converters)?;
     let config = (chosen.configure)(
         document,
-        Common { slot, source, provider, converters, exactly_once, position_path, keep_position },
+        Common { slot, source, provider, converters, avro, exactly_once, position_path, keep_position },
     )?;
     for sink in SINK_TYPES {
         document.known_names.extend(sink.implied_by.iter().chain(sink.other_names));

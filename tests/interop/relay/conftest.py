@@ -1,4 +1,4 @@
-"""Relays for each kind of sink, and one Kafka broker for all tests."""
+"""Relays for each kind of sink, and one Kafka broker and one schema registry for all tests."""
 
 import contextlib
 import itertools
@@ -9,6 +9,7 @@ from interop.relay.broker import Broker
 from interop.relay.certificates import self_signed
 from interop.relay.copies import PLUGINS, CopyRelay
 from interop.relay.process import Relay
+from interop.relay.registry import Registry
 
 _prefixes = itertools.count(1)
 
@@ -23,6 +24,12 @@ def broker(broker_certificate):
     both = broker_certificate.path.with_suffix(".pem")
     both.write_text(broker_certificate.key.read_text() + broker_certificate.path.read_text())
     with Broker(key_and_certificate=both) as running:
+        yield running
+
+
+@pytest.fixture(scope="package")
+def registry():
+    with Registry() as running:
         yield running
 
 

@@ -6,7 +6,7 @@ use fancy_regex::Regex;
 use wal2cdc_core::options::normalize;
 use wal2cdc_core::options::syntax::BOOLEANS;
 
-use crate::convert::Converters;
+use crate::convert::{AvroConfig, Converters};
 use crate::error::{Error, Result};
 use crate::settings::{Document, Setting};
 use crate::sink::dead_letter::is_tolerant;
@@ -46,6 +46,7 @@ pub struct KafkaConfig {
     pub position_spec: TopicSpec,
     pub dead_letter_topic: Option<(String, TopicSpec)>,
     pub converters: Converters,
+    pub avro: [Option<AvroConfig>; 2],
     /// The first that matches a missing topic says how to create it. Empty when the relay creates none.
     pub topic_groups: Vec<TopicGroup>,
 }
@@ -103,6 +104,7 @@ impl KafkaConfig {
             client,
             exactly_once,
             converters,
+            avro: common.avro.clone(),
             position_topic: document
                 .text("sink.position.topic")?
                 .unwrap_or(format!("{POSITION_PREFIX}{identity}")),

@@ -12,6 +12,8 @@ mod config;
 #[cfg(feature = "kafka")]
 mod limits;
 #[cfg(feature = "kafka")]
+mod message;
+#[cfg(feature = "kafka")]
 mod position;
 #[cfg(feature = "kafka")]
 mod producer;

@@ -4,18 +4,19 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use rdkafka::error::RDKafkaErrorCode as Code;
-use rdkafka::message::{Header, Headers, OwnedHeaders};
+use rdkafka::message::{Header, Headers};
 use rdkafka::producer::BaseRecord;
 
 use super::admin::Admin;
 use super::client::{self, Rejection};
 use super::config::KafkaConfig;
 use super::limits::Shape;
+use super::message::{Message, MessageWriter};
 use super::position::{self, PositionReader};
 use super::producer::{self, Producer};
 use super::topics::{Advice, Topics};
 use super::{reasons, rehearsal};
-use crate::convert::Converters;
+use crate::convert::Unconverted;
 use crate::error::{Error, Refused, Result};
 use crate::record::Record;
 use crate::sink::{DeadLetter, PositionStore, Rehearsal, Sink, SinkContext, TopicProblem};
@@ -27,6 +28,7 @@ const REPEAT_WITHIN: Duration = Duration::from_secs(600);
 pub struct KafkaSink {
     settings: KafkaConfig,
     context: SinkContext,
+    messages: MessageWriter,
     /// It shrinks to what the strictest topic takes: librdkafka does not split a refused batch as the Java client does.
     batch_bytes: usize,
     /// Whether any record has chosen its own timestamp. If none has, only a clock or a long wait can be at fault.
@@ -50,6 +52,7 @@ impl KafkaSink {
         Ok(Self {
             settings: settings.clone(),
             context: SinkContext::default(),
+            messages: MessageWriter::new(settings)?,
             batch_bytes: batch_bytes.unwrap_or(LIBRDKAFKA_BATCH_BYTES),
             has_chosen_timestamps: false,
             refused_batches: HashMap::new(),
@@ -153,6 +156,7 @@ impl Sink for KafkaSink {
     }
 
     fn rehearse(&mut self, rehearsal: &Rehearsal) -> Result<Vec<TopicProblem>> {
+        self.messages.check()?;
         let problems = rehearsal::topics(&self.settings, rehearsal)?;
         if self.producer.is_none() {
             rehearsal::producer(&self.settings, rehearsal.is_alone)?;
@@ -185,18 +189,21 @@ impl Sink for KafkaSink {
     }
 
     fn send(&mut self, records: &[Record]) -> Result<()> {
-        let converters = self.settings.converters;
         records.iter().enumerate().try_for_each(|(index, record)| {
             if let Some(purpose) = self.settings.reserved_for(&record.topic) {
                 return Err(reasons::reserved(&record.topic, purpose).refusing(Refused::Record(index)));
             }
-            let (key, value) = (converters.key_bytes(record), converters.value_bytes(record));
+            let Message { key, value, headers } =
+                self.messages.write(record, &self.context).map_err(|failure| match failure {
+                    Unconverted::Record(error) => error.refusing(Refused::Record(index)),
+                    Unconverted::Schema(error) => error,
+                })?;
             let record = BaseRecord {
                 key: key.as_deref(),
                 payload: value.as_deref(),
                 partition: record.partition,
                 timestamp: record.timestamp_ms.filter(|&time| time > 0),
-                headers: (!record.headers.is_empty()).then(|| headers(record, &converters)),
+                headers,
                 ..BaseRecord::to(&record.topic)
             };
             self.produce(record, index, false)
@@ -206,7 +213,7 @@ impl Sink for KafkaSink {
     /// Sends the key, value and headers as they are. More headers say the rest, by Kafka Connect's names if it has them.
     fn send_dead_letter(&mut self, record: &Record, letter: &DeadLetter) -> Result<bool> {
         let Some((topic, _)) = self.settings.dead_letter_topic.clone() else { return Ok(false) };
-        let converters = self.settings.converters;
+        let Message { key, value, headers } = self.messages.write_dead_letter(record);
         let context = [
             ("__connect.errors.topic", Some(record.topic.to_string())),
             ("__connect.errors.partition", record.partition.map(|partition| partition.to_string())),
@@ -215,10 +222,9 @@ impl Sink for KafkaSink {
             ("__wal2cdc.errors.position", Some(letter.position.to_owned())),
         ];
         let given = context.iter().filter(|(_, value)| value.is_some());
-        let headers = given.fold(headers(record, &converters), |headers, (key, value)| {
+        let headers = given.fold(headers.unwrap_or_default(), |headers, (key, value)| {
             headers.insert(Header { key, value: value.as_ref() })
         });
-        let (key, value) = (converters.key_bytes(record), converters.value_bytes(record));
         let (key, payload, headers) = (key.as_deref(), value.as_deref(), Some(headers));
         self.produce(BaseRecord { key, payload, headers, ..BaseRecord::to(&topic) }, 0, true).map(|()| true)
     }
@@ -270,10 +276,4 @@ fn shape(record: &BaseRecord<[u8], [u8]>) -> Shape {
         has_key: record.key.is_some(),
         lead_ms: record.timestamp.map_or(0, |time| time.saturating_sub(now_ms())),
     }
-}
-
-fn headers(record: &Record, converters: &Converters) -> OwnedHeaders {
-    let empty = OwnedHeaders::new_with_capacity(record.headers.len());
-    let converted = converters.header_bytes(record);
-    converted.fold(empty, |headers, (key, value)| headers.insert(Header { key, value: value.as_deref() }))
 }

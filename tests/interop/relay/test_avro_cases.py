@@ -1,0 +1,110 @@
+"""The relay registers the schemas and writes the bytes that Confluent's converter did behind Debezium."""
+
+import io
+import json
+
+import fastavro
+import pytest
+
+from debezium.casefile import CASES, DATABASE, TOPIC_PREFIX, empty, load_case, read_lines
+from debezium.compare import CLOCKS, VOLATILE_IN_SOURCE
+from debezium.test_recordings import parameter
+from harness import Slot
+from interop.relay.registry import avro_settings
+
+RECORDINGS = CASES.with_name("avro")
+SUFFIX = ".avro.jsonl"
+# Those of an envelope, of a transaction's events and of a flattened row. All else must have the same bytes.
+VOLATILE = CLOCKS | {f"source.{name}" for name in VOLATILE_IN_SOURCE} | {"transaction.id", "__ts_ms", "__lsn"}
+TRANSACTION_EVENTS = "io.debezium.connector.common.TransactionMetadata"
+
+
+def recorded_cases():
+    for recording in sorted(RECORDINGS.glob(f"*{SUFFIX}")):
+        name = recording.name.removesuffix(SUFFIX) + ".sql"
+        yield parameter(load_case(RECORDINGS / name if (RECORDINGS / name).exists() else CASES / name))
+
+
+def fields(text, avro):
+    """Each field's name and bytes, with None for the bytes of clocks and positions."""
+    named, stream = {}, io.BytesIO(avro)
+    schema = fastavro.parse_schema(json.loads(text), named)
+    if schema == "bytes":
+        return [("", avro.hex())]
+    volatile = VOLATILE | ({"id"} if TRANSACTION_EVENTS in text[-200:] else set())
+
+    def walk(schema, path):
+        start = stream.tell()
+        if isinstance(schema, list):
+            branch = fastavro.schemaless_reader(stream, "int")
+            yield f"{path}?", branch
+            yield from walk(schema[branch], path)
+        elif isinstance(schema, str) and schema in named:
+            yield from walk(named[schema], path)
+        elif isinstance(schema, dict) and schema["type"] == "record":
+            for field in schema["fields"]:
+                yield from walk(field["type"], f"{path}.{field['name']}".lstrip("."))
+        elif isinstance(schema, dict) and schema["type"] in ("array", "map"):
+            while count := fastavro.schemaless_reader(stream, "long"):
+                yield f"{path}#", count
+                for _ in range(count):
+                    yield from walk("string", f"{path}:") if schema["type"] == "map" else ()
+                    yield from walk(schema.get("items") or schema["values"], f"{path}[]")
+        else:
+            fastavro.schemaless_reader(stream, schema["type"] if isinstance(schema, dict) else schema)
+            yield path, None if path in volatile else avro[start : stream.tell()].hex()
+
+    found = list(walk(schema, ""))
+    assert stream.read() == b""
+    return found
+
+
+@pytest.fixture(scope="module")
+def shared_database(cluster):
+    database = cluster.create_database(DATABASE, extension=False)
+    yield database
+    database.drop()
+
+
+@pytest.fixture
+def database(shared_database):
+    yield shared_database
+    Slot(shared_database, "cdc").wait_until_free()
+    empty(shared_database)
+
+
+@pytest.mark.parametrize("case", list(recorded_cases()))
+def test_case(database, broker, registry, new_relay, case):
+    head, *expected = map(json.loads, read_lines(RECORDINGS / f"{case.name}{SUFFIX}"))
+    # Schemas are named after topic.prefix, so only a router can give each case topics of its own.
+    own = f"{case.name}."
+    router = {"type": "org.apache.kafka.connect.transforms.RegexRouter", "regex": "(.*)", "replacement": f"{own}$1"}
+    settings = {"defaults": "debezium", "topic.prefix": TOPIC_PREFIX, "snapshot.mode": "no_data"} | case.options
+    settings |= avro_settings(registry.url) | {f"transforms.own.{name}": value for name, value in router.items()}
+    settings["transforms"] = ",".join([*filter(None, [case.options.get("transforms")]), "own"])
+    settings["sink.position.topic"] = f"{own}position"
+    # It is JsonConverter's, and the recorded converter has passed it over.
+    settings.pop("decimal.format", None)
+    for statement in case.setup:
+        statement.run(database)
+    if settings["snapshot.mode"] == "initial":
+        database.sql("CREATE EXTENSION wal2cdc")
+    relay = new_relay(database, broker, settings)
+    relay.start().catch_up()
+    for statement in case.changes:
+        statement.run(database)
+    relay.catch_up()
+    relay.stop()
+
+    def recorded(part):
+        return part and (text := head["schemas"][part["schema"]], fields(text, bytes.fromhex(part["avro"])))
+
+    def sent(message):
+        return message and ((read := registry.read(message))[0], fields(*read))
+
+    for topic in dict.fromkeys(record["topic"] for record in expected):
+        wanted = [(recorded(it["key"]), recorded(it["value"])) for it in expected if it["topic"] == topic]
+        assert [(sent(it.key), sent(it.value)) for it in broker.read(own + topic)] == wanted
+    for subject, numbers in head["subjects"].items():
+        name = subject if subject.endswith(".Key") else own + subject
+        assert registry.versions(name) == [head["schemas"][number] for number in numbers]

@@ -23,10 +23,12 @@ from install import earlier
 from interop.relay import connect
 from interop.relay.broker import Broker
 from interop.relay.process import BINARY, Relay
+from interop.relay.registry import Registry, avro_settings, converter_jars
 
 ON_PGOUTPUT = "relay, pgoutput"
 PLUGINS = {"relay": "wal2cdc", ON_PGOUTPUT: "pgoutput", "Debezium": "pgoutput"}
 GOALS = {"relay": 4, ON_PGOUTPUT: 5}
+AVRO_GOALS = dict.fromkeys(GOALS, 5)
 LARGE_TRANSACTION_ROWS = 10_000_000
 LATENCY_RATE = 1000
 
@@ -38,9 +40,12 @@ class Sample(NamedTuple):
 
 
 class Bench:
+    """While it has a `registry`, keys and values are Avro."""
+
     def __init__(self, db: Database, broker: Broker, folder: Path, scale: float) -> None:
         self.db, self.broker, self.folder = db, broker, folder
         self.relays = {"relay": BINARY, ON_PGOUTPUT: BINARY}
+        self.registry: Registry | None = None
         self.runs = itertools.count(1)
         db.sql(orders.TABLE)
         db.sql("CREATE PUBLICATION dbz_publication FOR ALL TABLES")
@@ -51,6 +56,7 @@ class Bench:
     def document(self, name: str, schemas: bool) -> dict[str, object]:
         # One record for each event.
         own: dict[str, object] = {"snapshot.mode": "no_data", "tombstones.on.delete": "false"}
+        own |= avro_settings(self.registry.url) if self.registry else {}
         return connector_document(self.db, name, schemas=schemas) | own
 
     def relay(self, name: str, settings: dict[str, object]) -> Relay:
@@ -70,7 +76,8 @@ class Bench:
                 yield relay.process.pid, topic
         else:
             document["name"] = name
-            with connect.worker(self.broker, connect.POSTGRES_SOURCE, self.folder, document, ["-Xmx2g"]) as worker:
+            jars, more = connect.POSTGRES_SOURCE, converter_jars() if self.registry else []
+            with connect.worker(self.broker, jars, self.folder, document, ["-Xmx2g"], more_jars=more) as worker:
                 yield worker.pid, topic
 
     def throughput(self, contender: str, schemas: bool) -> Sample:
@@ -120,14 +127,15 @@ class Bench:
 
 
 def compare(bench: Bench, schemas: bool, rounds: int) -> None:
-    contenders = [*bench.relays, "Debezium"]
+    contenders = [*(AVRO_GOALS if bench.registry else bench.relays), "Debezium"]
+    form, goals = ("Avro", AVRO_GOALS) if bench.registry else (f"schemas.enable={str(schemas).lower()}", GOALS)
     samples = [{name: bench.throughput(name, schemas) for name in contenders} for _ in range(rounds)]
-    print(f"\norders into Kafka, schemas.enable={str(schemas).lower()}: {bench.events} events, median of {rounds}")
+    print(f"\norders into Kafka, {form}: {bench.events} events, median of {rounds}")
     print(f"{'':16}{'events/s':>10}{'CPU us/event':>14}{'peak MB':>9}")
     for name in contenders:
         rate, cpu, memory = map(statistics.median, zip(*(both[name] for both in samples), strict=True))
         print(f"{name:16}{rate:10.0f}{cpu:14.1f}{memory:9.0f}")
-    for name, goal in GOALS.items():
+    for name, goal in goals.items():
         ratio = statistics.median(each[name].events_per_second / each["Debezium"].events_per_second for each in samples)
         print(f"{name}: {ratio:.1f} times Debezium's rate (goal: {goal})", flush=True)
 
@@ -138,6 +146,7 @@ def main() -> None:
         "--scale", type=float, default=1.0, help="multiplies the 300,000 changes and the large transaction"
     )
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--avro-only", action="store_true")
     add_earlier_commit(parser)
     arguments = parser.parse_args()
     checkout = arguments.earlier and earlier.build(arguments.earlier, "relay", optimised=True)
@@ -153,6 +162,11 @@ def main() -> None:
             bench.relays["earlier"] = checkout / "target/release" / BINARY.name
         # Warms the broker's JVM for both.
         bench.throughput("relay", False)
+        with Registry() as bench.registry:
+            compare(bench, False, arguments.rounds)
+        bench.registry = None
+        if arguments.avro_only:
+            return
         for schemas in (False, True):
             compare(bench, schemas, arguments.rounds)
         latencies = bench.latencies_ms(seconds=max(3, round(15 * arguments.scale)))

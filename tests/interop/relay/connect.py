@@ -1,7 +1,7 @@
 """A real Kafka Connect worker, standalone, with one connector."""
 
 import subprocess
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -21,6 +21,7 @@ def worker(
     connector: Mapping[str, object],
     jvm: list[str] = QUICK_JVM,
     flush_ms: int = 60_000,
+    more_jars: Sequence[Path] = (),
 ) -> Iterator[subprocess.Popen[bytes]]:
     """Its log is `folder`/connect.log. It stores and confirms a source's position every `flush_ms`."""
     settings = {
@@ -30,12 +31,14 @@ def worker(
         "value.converter": "org.apache.kafka.connect.json.JsonConverter",
         "offset.storage.file.filename": folder / "connect.offsets",
         "offset.flush.interval.ms": flush_ms,
-        "plugin.discovery": "service_load",
+        # Confluent's converter does not declare itself as a service.
+        "plugin.discovery": "hybrid_warn" if more_jars else "service_load",
         "connector.client.config.override.policy": "All",
     }
     files = [write_properties(folder / "worker.properties", settings)]
     files.append(write_properties(folder / "connector.properties", connector))
-    command = ["java", *jvm, QUIET, "-cp", classpath(*jars), "org.apache.kafka.connect.cli.ConnectStandalone", *files]
+    path = ":".join([classpath(*jars), *map(str, more_jars)])
+    command = ["java", *jvm, QUIET, "-cp", path, "org.apache.kafka.connect.cli.ConnectStandalone", *files]
     with (folder / "connect.log").open("ab") as log, subprocess.Popen(command, stdout=log, stderr=log) as process:
         try:
             yield process

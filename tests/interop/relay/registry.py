@@ -5,6 +5,7 @@ import subprocess
 import tempfile
 import urllib.parse
 import urllib.request
+from pathlib import Path
 from typing import Any, Self
 
 from harness import wait_until
@@ -16,7 +17,17 @@ APICURIO = "io.apicurio:apicurio-registry-app:2.3.1.Final:tar.gz:all"
 API = "/apis/ccompat/v6"
 AVRO_CONVERTER = "io.confluent.connect.avro.AvroConverter"
 
+# Confluent's jars are not on Maven Central, but this has them. It is 700 MB, so only recordings and benchmarks use it.
+DEBEZIUM_SERVER = "io.debezium:debezium-server-dist:3.6.3.Final:tar.gz"
+CONVERTER_JARS = ["kafka-*avro*", "kafka-schema-*", "common-utils-*", "avro-1*", "swagger-annotations-*", "guava-*"]
+
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def converter_jars() -> list[Path]:
+    """Confluent's AvroConverter, with what it needs beside Kafka Connect's own jars."""
+    folder = distribution(DEBEZIUM_SERVER) / "debezium-server/connectors/debezium-connector-dse"
+    return [jar for pattern in CONVERTER_JARS for jar in folder.glob(f"{pattern}.jar")]
 
 
 def avro_settings(url: str, both: dict[str, object] | None = None) -> dict[str, object]:

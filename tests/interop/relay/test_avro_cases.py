@@ -7,15 +7,15 @@ import fastavro
 import pytest
 
 from debezium.casefile import CASES, DATABASE, TOPIC_PREFIX, empty, load_case, read_lines
-from debezium.compare import CLOCKS, VOLATILE_IN_SOURCE
+from debezium.compare import CLOCKS, VOLATILE_IN_SOURCE, flattened_volatile_names
 from debezium.test_recordings import parameter
 from harness import Slot
 from interop.relay.registry import avro_settings
 
 RECORDINGS = CASES.with_name("avro")
 SUFFIX = ".avro.jsonl"
-# Those of an envelope, of a transaction's events and of a flattened row. All else must have the same bytes.
-VOLATILE = CLOCKS | {f"source.{name}" for name in VOLATILE_IN_SOURCE} | {"transaction.id", "__ts_ms", "__lsn"}
+# Clocks and positions. All else must have the same bytes.
+VOLATILE = CLOCKS | {f"source.{name}" for name in VOLATILE_IN_SOURCE} | {"transaction.id"}
 TRANSACTION_EVENTS = "io.debezium.connector.common.TransactionMetadata"
 
 
@@ -25,13 +25,14 @@ def recorded_cases():
         yield parameter(load_case(RECORDINGS / name if (RECORDINGS / name).exists() else CASES / name))
 
 
-def fields(text, avro):
+def fields(case, text, avro):
     """Each field's name and bytes, with None for the bytes of clocks and positions."""
     named, stream = {}, io.BytesIO(avro)
     schema = fastavro.parse_schema(json.loads(text), named)
     if schema == "bytes":
         return [("", avro.hex())]
-    volatile = VOLATILE | ({"id"} if TRANSACTION_EVENTS in text[-200:] else set())
+    is_boundary = TRANSACTION_EVENTS in text[-200:]
+    volatile = VOLATILE | ({"id"} if is_boundary else flattened_volatile_names(case.options, "add.fields"))
 
     def walk(schema, path):
         start = stream.tell()
@@ -56,7 +57,8 @@ def fields(text, avro):
 
     found = list(walk(schema, ""))
     assert stream.read() == b""
-    return found
+    # Debezium lists a transaction's tables in Java's hash order.
+    return sorted(found) if is_boundary else found
 
 
 @pytest.fixture(scope="module")
@@ -97,10 +99,10 @@ def test_case(database, broker, registry, new_relay, case):
     relay.stop()
 
     def recorded(part):
-        return part and (text := head["schemas"][part["schema"]], fields(text, bytes.fromhex(part["avro"])))
+        return part and (text := head["schemas"][part["schema"]], fields(case, text, bytes.fromhex(part["avro"])))
 
     def sent(message):
-        return message and ((read := registry.read(message))[0], fields(*read))
+        return message and ((read := registry.read(message))[0], fields(case, *read))
 
     for topic in dict.fromkeys(record["topic"] for record in expected):
         wanted = [(recorded(it["key"]), recorded(it["value"])) for it in expected if it["topic"] == topic]

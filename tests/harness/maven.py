@@ -11,7 +11,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 KAFKA_VERSION = "4.3.0"
-PLUGIN = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1"
+COPY_DEPENDENCIES = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies"
+# This release does not read an artifact's POM, which can name other repositories, or a parent that is not published.
+COPY_ALONE = "org.apache.maven.plugins:maven-dependency-plugin:2.8:copy"
 
 
 def classpath(*coordinates: str) -> str:
@@ -19,7 +21,7 @@ def classpath(*coordinates: str) -> str:
 
     def fetch(scratch: Path) -> None:
         (scratch / "pom.xml").write_text(_pom(coordinates))
-        _maven(scratch, "copy-dependencies", "-DoutputDirectory=result", "-DincludeScope=runtime")
+        _maven(scratch, COPY_DEPENDENCIES, "-DoutputDirectory=result", "-DincludeScope=runtime")
 
     return str(_cached(" ".join(coordinates), fetch) / "*")
 
@@ -28,9 +30,9 @@ def distribution(artifact: str) -> Path:
     """A folder with the contents of `group:artifact:version:tar.gz[:classifier]`, fetched once."""
 
     def fetch(scratch: Path) -> None:
-        # Without its dependencies, for which a POM can name other repositories.
-        _maven(scratch, "get", f"-Dartifact={artifact}", "-Dtransitive=false")
-        _maven(scratch, "unpack", f"-Dartifact={artifact}", "-DoutputDirectory=result")
+        _maven(scratch, COPY_ALONE, f"-Dartifact={artifact}", "-DoutputDirectory=.")
+        (scratch / "result").mkdir()
+        subprocess.run(["tar", "-xzf", next(scratch.glob("*.tar.gz")), "-C", scratch / "result"], check=True)
 
     return _cached(artifact, fetch)
 
@@ -51,7 +53,7 @@ def _cached(name: str, fetch: Callable[[Path], None]) -> Path:
 def _maven(scratch: Path, goal: str, *arguments: str) -> None:
     if not shutil.which("mvn"):
         raise RuntimeError("Maven is missing. On Debian: apt-get install maven default-jdk-headless")
-    command = ["mvn", "-B", "-q", f"{PLUGIN}:{goal}", *arguments]
+    command = ["mvn", "-B", "-q", goal, *arguments]
     done = subprocess.run(command, cwd=scratch, capture_output=True, text=True, check=False)
     if done.returncode != 0:
         raise RuntimeError(f"Maven has failed: {' '.join(command)}\n{done.stdout}{done.stderr}")

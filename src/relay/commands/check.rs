@@ -5,8 +5,9 @@ use std::net::TcpListener;
 use super::print_line;
 use crate::config::Config;
 use crate::error::{Error, Result};
+use crate::pipeline::backfill::signal_finding;
 use crate::pipeline::position::{self, Position};
-use crate::pipeline::{continuity, copy, preflight, rehearsal};
+use crate::pipeline::{continuity, copy, identities, preflight, rehearsal};
 use crate::sink::{Destination, TopicProblem};
 use crate::source::{Finding, Source, SourceConfig};
 use crate::stop::StopHandle;
@@ -50,8 +51,16 @@ pub fn check(config: &Config, destination: &mut Destination) -> Result<()> {
     if let Some(mut source) = source {
         let findings = source.findings();
         let state = rehearsal::describe_slot(config, source, destination, stored.is_some());
-        report.step(&format!("slot {slot}"), state, String::clone);
-        report.findings(findings);
+        let gap = state.as_ref().err().and_then(continuity::gap_cause);
+        match gap.filter(|_| config.snapshot_mode.loads_after_gap()) {
+            Some(cause) => {
+                let text = format!("{cause}; the next start sends all rows again, but no delete of the gap");
+                report.line("warning", &format!("slot {slot}"), &text, None);
+            }
+            None => drop(report.step(&format!("slot {slot}"), state, String::clone)),
+        }
+        let more = identities::findings(config).map(|found| found.into_iter().chain(signal_finding(config)));
+        report.findings(findings.and_then(|found| Ok(found.into_iter().chain(more?).collect())));
     }
     match report.errors {
         0 => Ok(()),

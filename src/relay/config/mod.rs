@@ -1,7 +1,9 @@
-//! The configuration: flat settings, or a Kafka Connect document for Debezium's PostgreSQL connector.
+//! The configuration: flat settings, or those of Debezium's PostgreSQL connector in Kafka Connect or Debezium Server.
 //!
 //! Each part of the relay takes its own settings from the document, and the plugin gets the rest.
 
+mod identities;
+mod tasks;
 #[cfg(test)]
 mod tests;
 
@@ -10,12 +12,14 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{self, Path};
 
+pub(crate) use self::identities::{Identity, IdentityRule};
+pub(crate) use self::tasks::{Heartbeat, TablePattern};
 use crate::convert::Converters;
 use crate::error::{Error, Result};
 use crate::metrics::MetricsConfig;
 use crate::postgres::Database;
 pub use crate::settings::{ConfigProvider, Isolated};
-use crate::settings::{Document, MAX_BYTES, Setting, System};
+use crate::settings::{Document, MAX_BYTES, Refusals, Setting, System};
 use crate::sink::{self, BatchPolicy, DeadLetterConfig, Destination, SinkConfig};
 use crate::source::snapshot::SnapshotConfig;
 use crate::source::{DecodingPlugin, PgoutputConfig, PluginOptions, ReselectConfig, SourceConfig};
@@ -27,6 +31,12 @@ const UNNAMED_FILE: &str = "CONFIG.json";
 pub struct Config {
     pub(crate) source: SourceConfig,
     pub(crate) snapshot_mode: SnapshotMode,
+    /// `slot.drop.on.stop`.
+    pub(crate) drops_slot: bool,
+    /// `signal.data.collection`.
+    pub(crate) signal_table: Option<String>,
+    pub(crate) heartbeat: Option<Heartbeat>,
+    pub(crate) identities: Vec<IdentityRule>,
     /// `None` where the embedding program brings the sink.
     sink: Option<Box<dyn SinkConfig>>,
     converters: Converters,
@@ -44,13 +54,28 @@ pub(crate) enum SnapshotMode {
     Initial,
     NoData,
     InitialOnly,
+    /// A load at each start of the process, and after a gap.
+    Always,
+    /// A first load, and another after a gap.
+    WhenNeeded,
 }
 
-const SNAPSHOT_MODES: [(&str, SnapshotMode); 4] = [
+impl SnapshotMode {
+    /// Whether a gap in the stream leads to a new load, and not to a stop.
+    pub fn loads_after_gap(self) -> bool {
+        matches!(self, Self::Always | Self::WhenNeeded)
+    }
+}
+
+const SNAPSHOT_MODES: [(&str, SnapshotMode); 8] = [
     ("initial", SnapshotMode::Initial),
     ("no_data", SnapshotMode::NoData),
     ("initial_only", SnapshotMode::InitialOnly),
+    ("always", SnapshotMode::Always),
+    ("when_needed", SnapshotMode::WhenNeeded),
     ("never", SnapshotMode::NoData),
+    ("schema_only", SnapshotMode::NoData),
+    ("exported", SnapshotMode::Initial),
 ];
 
 impl Config {
@@ -65,14 +90,14 @@ impl Config {
             .map_err(|error| Error { message: format!("{}: {}", path.display(), error.message), ..error })
     }
 
-    /// Parses such a file's contents. `provider` looks up `${env:…}` and `${file:…}`.
+    /// Parses such a file's contents. `provider` looks up `${env:…}`, `${file:…}` and `${dir:…}`.
     pub fn parse(bytes: &[u8], provider: &dyn ConfigProvider) -> Result<Self> {
-        Self::take(&mut Document::parse(bytes, provider)?, provider, true)
+        Self::build(bytes, provider, true)
     }
 
     /// Parses the settings of a program that brings its own sink. Those of the built-in sinks are refused.
     pub fn without_sink(json: &str) -> Result<Self> {
-        Self::take(&mut Document::parse(json.as_bytes(), &System)?, &System, false)
+        Self::build(json.as_bytes(), &System, false)
     }
 
     /// Makes the built-in sink that the settings choose, with its position store. It does not connect yet.
@@ -96,52 +121,103 @@ impl Config {
         Error { hint: error.hint.map(|hint| hint.replace(UNNAMED_FILE, &self.file)), ..error }
     }
 
-    fn take(document: &mut Document, provider: &dyn ConfigProvider, has_sink: bool) -> Result<Self> {
+    fn build(bytes: &[u8], provider: &dyn ConfigProvider, has_sink: bool) -> Result<Self> {
+        let mut refusals = Refusals::default();
+        let mut document = Document::read(bytes, provider, &mut refusals)?;
+        let config = Self::take(&mut document, provider, has_sink, &mut refusals);
+        refusals.finish()?;
+        config.ok_or_else(|| Error::fatal("the configuration is incomplete"))
+    }
+
+    /// Lets every part take its settings, also after a refusal. The result counts only if there has been none.
+    fn take(
+        document: &mut Document,
+        provider: &dyn ConfigProvider,
+        has_sink: bool,
+        refusals: &mut Refusals,
+    ) -> Option<Self> {
         let checksum = checksum(document);
-        let database = Database::take(document, provider)?;
-        let slot = slot_name(document)?;
-        let converters = Converters::take(document)?;
-        let sink = if has_sink {
-            Some(sink::take_config(document, (&database, &slot), provider, converters)?)
-        } else {
-            refuse_built_in_settings(document, converters)?;
-            None
-        };
-        let dead_letters =
-            DeadLetterConfig::take(document, sink.as_ref().is_some_and(|sink| sink.has_dead_letter_place()))?;
-        refuse_shared_files(sink.iter().flat_map(|sink| sink.files()).chain(dead_letters.file()))?;
+        let database = refusals.take(document, &["database", "driver"], |it| Database::take(it, provider));
+        let database = database.or_else(stand_in_database)?;
+        let slot = refusals.take(document, &[], slot_name)?;
+        let converters = refusals.take(
+            document,
+            &["key.converter", "value.converter", "header.converter"],
+            Converters::take,
+        )?;
+        let sink = refusals.take(document, &["sink", "exactly.once", "record.position"], |document| {
+            if has_sink {
+                sink::take_config(document, (&database, &slot), provider, converters).map(Some)
+            } else {
+                refuse_built_in_settings(document, converters).map(|()| None)
+            }
+        });
+        let sink = sink.flatten();
         let is_copy = sink.as_ref().is_some_and(|sink| sink.is_copy());
-        if let Some((setting, _)) = dead_letters.file().filter(|_| is_copy) {
-            return Err(Error::fatal(format!("\"{setting}\" cannot be used for a PostgreSQL copy"))
-                .hint("A copy leaves no row out. It stops at one that is refused, and says what mends it."));
-        }
-        let failover = document.boolean("slot.failover")?.unwrap_or(false);
-        let snapshot_mode =
-            document.keyword("snapshot.mode", &SNAPSHOT_MODES)?.unwrap_or(SnapshotMode::Initial);
-        let batch = BatchPolicy::take(document, sink.as_ref().and_then(|sink| sink.transaction_timeout()))?;
-        let metrics = MetricsConfig::take(document)?;
-        let decoding = DecodingPlugin::take(document)?;
-        let pgoutput = PgoutputConfig::take(document)?;
-        let snapshot = SnapshotConfig::take(document)?;
-        // A copy keeps its own value where the stream lacks one.
-        let reselect = ReselectConfig::take(document)?.filter(|_| !is_copy);
+        let dead_letters = refusals.take(document, &["errors"], |it| take_dead_letters(it, sink.as_deref()));
+        let failover = refusals.take(document, &[], |it| it.boolean("slot.failover"));
+        let drops_slot = refusals.take(document, &[], |it| it.boolean("slot.drop.on.stop"));
+        let snapshot_mode = refusals.take(document, &[], |it| it.keyword("snapshot.mode", &SNAPSHOT_MODES));
+        let timeout = sink.as_ref().and_then(|sink| sink.transaction_timeout());
+        let batch = refusals.take(document, &["sink.commit"], |it| BatchPolicy::take(it, timeout));
+        let metrics = refusals.take(document, &["metrics"], MetricsConfig::take);
+        let decoding = refusals.take(document, &[], DecodingPlugin::take);
+        let pgoutput = refusals.take(document, &[], PgoutputConfig::take);
+        let snapshot = refusals.take(document, &[], SnapshotConfig::take);
+        let reselect = refusals.take(document, &["post.processors"], ReselectConfig::take);
+        let signal_table = refusals.take(document, &[], |it| tasks::take_signal_table(it, is_copy));
+        let heartbeat = refusals.take(document, &[], Heartbeat::take);
+        let identities = refusals.take(document, &[], IdentityRule::take);
         // Last: it takes all that is left.
-        let with_source = !has_sink || metrics.address.is_some();
-        let plugin = PluginOptions::take(document, &slot, converters, with_source, is_copy)?;
-        let source =
-            SourceConfig { database, slot, failover, decoding, plugin, pgoutput, snapshot, reselect };
-        Ok(Self {
+        let with_source = !has_sink || metrics.as_ref().is_some_and(|metrics| metrics.address.is_some());
+        let (plugin, refusal) = refusals
+            .take(document, &[], |it| PluginOptions::take(it, &slot, converters, with_source, is_copy))?;
+        refusal.into_iter().for_each(|refusal| refusals.add(refusal));
+        let source = SourceConfig {
+            database,
+            slot,
+            failover: failover?.unwrap_or(false),
+            decoding: decoding?,
+            plugin,
+            pgoutput: pgoutput?,
+            snapshot: snapshot?,
+            // A copy keeps its own value where the stream lacks one.
+            reselect: reselect?.filter(|_| !is_copy),
+        };
+        Some(Self {
             source,
-            snapshot_mode,
+            snapshot_mode: snapshot_mode?.unwrap_or(SnapshotMode::Initial),
+            drops_slot: drops_slot?.unwrap_or(false),
+            signal_table: signal_table?,
+            heartbeat: heartbeat?,
+            identities: identities?,
             sink,
             converters,
-            batch,
-            dead_letters,
-            metrics,
+            batch: batch?,
+            dead_letters: dead_letters?,
+            metrics: metrics?,
             checksum,
             file: UNNAMED_FILE.into(),
         })
     }
+}
+
+/// Gives a source in place of one that was refused, so that the other settings can still be checked.
+fn stand_in_database() -> Option<Database> {
+    let settings = b"database.hostname=refused.invalid\ndatabase.user=none\ndatabase.dbname=none";
+    let mut document = Document::read(settings, &Isolated, &mut Refusals::default()).ok()?;
+    Database::take(&mut document, &Isolated).ok()
+}
+
+fn take_dead_letters(document: &mut Document, sink: Option<&dyn SinkConfig>) -> Result<DeadLetterConfig> {
+    let dead_letters =
+        DeadLetterConfig::take(document, sink.is_some_and(|sink| sink.has_dead_letter_place()))?;
+    refuse_shared_files(sink.iter().flat_map(|sink| sink.files()).chain(dead_letters.file()))?;
+    if let Some((setting, _)) = dead_letters.file().filter(|_| sink.is_some_and(|sink| sink.is_copy())) {
+        return Err(Error::fatal(format!("\"{setting}\" cannot be used for a PostgreSQL copy"))
+            .hint("A copy leaves no row out. It stops at one that is refused, and says what mends it."));
+    }
+    Ok(dead_letters)
 }
 
 fn checksum(document: &Document) -> u32 {

@@ -1,3 +1,5 @@
+mod files;
+
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -96,7 +98,7 @@ fn a_mistake_names_its_line_or_key() {
         ("database.password", json!("${env:UNSET}")),
         ("database.sslmode", json!("yes")),
         ("slot.name", json!("My Slot")),
-        ("snapshot.mode", json!("when_needed")),
+        ("snapshot.mode", json!("custom")),
         ("snapshot.mod", json!("no_data")),
         ("streaming", json!(true)),
         ("two.phase", json!("on")),
@@ -104,7 +106,7 @@ fn a_mistake_names_its_line_or_key() {
         ("before.image", json!("ful")),
         ("sink.kafka.acks", json!(1)),
         ("sink", json!({"type": "file"})),
-        ("value.converter", json!("io.confluent.connect.avro.AvroConverter")),
+        ("value.converter", json!("io.confluent.connect.protobuf.ProtobufConverter")),
         ("topic.creation.default.partitions", json!(0)),
         ("topic.creation.other.partitions", json!(2)),
     ] {

@@ -113,15 +113,20 @@ pub fn check_resumable(
 
 /// Makes the error for a server whose WAL before `lsn` is not the one that the sink was fed from.
 pub fn diverged(lsn: Lsn) -> Error {
-    Error::fatal(format!(
-        "the sink has changes up to {lsn} that this server does not: it was restored, or promoted while behind"
-    ))
-    .hint(START_OVER)
+    Error::fatal(format!("the sink has changes up to {lsn} that this server does not{DIVERGED}"))
+        .hint(START_OVER)
 }
 
+/// Says what has happened, if an error of these checks means that changes are gone.
+pub fn gap_cause(error: &Error) -> Option<&str> {
+    error.message.strip_suffix(GAP).or(error.message.ends_with(DIVERGED).then_some(&error.message))
+}
+
+const GAP: &str = "; going on would leave a gap";
+const DIVERGED: &str = ": it was restored, or promoted while behind";
 const START_OVER: &str = "Rows deleted during a gap get no event, so rebuild what consumers keep; a PostgreSQL copy \
                           repairs itself. To start over with a new snapshot, run: wal2cdc-relay reset CONFIG.json";
 
 fn gap(cause: String) -> Error {
-    Error::fatal(format!("{cause}; going on would leave a gap")).hint(START_OVER)
+    Error::fatal(format!("{cause}{GAP}")).hint(START_OVER)
 }

@@ -86,7 +86,7 @@ impl Shared {
         };
         let Pipeline { config, destination, stop } = &mut pipeline;
         let (metrics, backfills) = (&Metrics::default(), &Backfills::default());
-        let session = super::Session { config, metrics, stop, backfills, unsaved: Default::default() };
+        let session = super::Session::new(config, metrics, stop, backfills);
         super::run_sessions(&session, destination, connect)
     }
 }

@@ -2,25 +2,28 @@
 //!
 //! A pipeline runs one `session` after another. Each takes the lead, checks `continuity` and `history` against the
 //! stored `position`, sends the first `load` if one is due, and then streams through `delivery`, with any `backfill`.
-//! For a PostgreSQL `copy` the loads and the stream are that module's.
+//! For a PostgreSQL `copy` the loads and the stream are that module's. A `chore` runs beside the stream, for the
+//! `heartbeat` query, replica `identities` and signals. After a clean stop may come the slot's `retirement`.
 
 pub mod backfill;
+mod chore;
 pub mod continuity;
 pub mod copy;
 mod delivery;
+mod heartbeat;
 mod history;
+pub mod identities;
 #[cfg(test)]
 mod in_memory;
 pub mod load;
 pub mod position;
 pub mod preflight;
 pub mod rehearsal;
+mod retirement;
 mod session;
 #[cfg(test)]
 mod tests;
 mod tracker;
-
-use std::cell::Cell;
 
 use tracing::info;
 
@@ -70,8 +73,7 @@ pub fn run(
     let metrics = Metrics::default();
     let _watch = metrics.watch(served, &config.source.database)?;
     let backfills = Backfills::listen(config, &metrics);
-    let session =
-        Session { config, metrics: &metrics, stop, backfills: &backfills, unsaved: Cell::default() };
+    let session = Session::new(config, &metrics, stop, &backfills);
     run_sessions(&session, destination, || config.source.connect(stop))
 }
 
@@ -98,5 +100,9 @@ fn run_sessions(
             }
         }
     });
+    // Only a relay that was leading and has drained has stopped cleanly.
+    let is_retiring = config.drops_slot && stop.must_drain();
+    let outcome =
+        outcome.and_then(|()| if is_retiring { retirement::run(config, destination) } else { Ok(()) });
     outcome.map_err(|error| config.name_file(error))
 }

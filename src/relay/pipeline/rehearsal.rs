@@ -3,7 +3,7 @@
 use super::continuity::{check_idle, check_primary, check_resumable, check_slot_kind};
 use super::position::Position;
 use super::{history, load, position};
-use crate::config::Config;
+use crate::config::{Config, SnapshotMode};
 use crate::error::Result;
 use crate::sink::Destination;
 use crate::source::{Slot, Source};
@@ -25,7 +25,7 @@ pub fn describe_slot(
     if load::was_the_only_task(config.snapshot_mode, stored.as_ref()) {
         return Ok("not needed any more: the snapshot has been sent".into());
     }
-    if load::is_due(config.snapshot_mode, stored.as_ref()) {
+    if config.snapshot_mode == SnapshotMode::Always || load::is_due(config.snapshot_mode, stored.as_ref()) {
         source.check_snapshot()?;
     }
     // A running relay moves both positions while we look.

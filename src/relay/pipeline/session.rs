@@ -6,13 +6,13 @@ use std::time::SystemTime;
 
 use tracing::{info, warn};
 
-use super::backfill::Backfills;
-use super::continuity::{check_idle, check_primary, check_resumable, check_slot_kind};
+use super::backfill::{Backfills, SignalState};
+use super::continuity::{check_idle, check_primary, check_resumable, check_slot_kind, gap_cause};
 use super::delivery::Delivery;
 use super::position::{self, Position};
-use super::{copy, history, load, preflight};
+use super::{copy, heartbeat, history, identities, load, preflight};
 use crate::config::{Config, SnapshotMode};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::metrics::{Activity, Metrics};
 use crate::sink::Destination;
 use crate::source::snapshot::Snapshot;
@@ -27,10 +27,23 @@ pub struct Session<'a> {
     pub backfills: &'a Backfills,
     /// After a lost connection: the position that was stored last, and the one that the sink has reached since.
     pub unsaved: Cell<Option<(Position, Position)>>,
+    /// Whether `snapshot.mode=always` is still to begin the load of this process.
+    owes_load: Cell<bool>,
 }
 
-impl Session<'_> {
-    /// Runs one session. It asks for another after the snapshot under `initial_only`: that one drops the slot.
+impl<'a> Session<'a> {
+    pub fn new(
+        config: &'a Config,
+        metrics: &'a Metrics,
+        stop: &'a StopHandle,
+        backfills: &'a Backfills,
+    ) -> Self {
+        let owes_load = Cell::new(config.snapshot_mode == SnapshotMode::Always);
+        Self { config, metrics, stop, backfills, unsaved: Cell::default(), owes_load }
+    }
+
+    /// Runs one session. It asks for another after the snapshot under `initial_only`: that one drops the slot. So it
+    /// does after a gap that the mode answers with a new load.
     pub fn run(&self, mut source: Box<dyn Source>, destination: &mut Destination) -> Result<ControlFlow<()>> {
         let Self { config, metrics, stop, .. } = *self;
         // Before the sink is opened, which would fence a relay that is doing well.
@@ -49,9 +62,13 @@ impl Session<'_> {
             return Ok(ControlFlow::Break(()));
         }
         let confirmed = slot.as_ref().map(|slot| slot.confirmed);
-        let mut snapshot_pending = load::is_due(config.snapshot_mode, stored.as_ref());
+        let mut snapshot_pending =
+            self.owes_load.get() || load::is_due(config.snapshot_mode, stored.as_ref());
         let is_copy = destination.copy().is_some();
-        if is_takeover && !is_copy && config.snapshot_mode == SnapshotMode::Initial {
+        if is_takeover
+            && !is_copy
+            && matches!(config.snapshot_mode, SnapshotMode::Initial | SnapshotMode::WhenNeeded)
+        {
             info!("going on from the slot that exists, with no snapshot; the backfill command sends one");
             snapshot_pending = false;
         }
@@ -63,7 +80,18 @@ impl Session<'_> {
             // After a kill, the slot that is about to be made must not pass for another program's.
             self.store(destination, None)?;
         }
+        if let Some(stored) = &stored
+            && let Err(error) = check_resumable(&config.source, &mut *source, slot.as_ref(), stored)
+        {
+            return self.start_over_after(error, destination);
+        }
+        let inherits_slot = stored.is_none() && slot.is_some() && !snapshot_pending;
+        let signals =
+            SignalState::at_start(config, stored.as_ref().map(|it| &it.backfill), inherits_slot, stop)?;
+        // Before the publications are brought in step, which follow the identities.
+        let _identities = identities::set(config, stop)?;
         let (mut start, snapshot) = self.prepare(&mut *source, slot, stored, snapshot_pending && !is_copy)?;
+        start.backfill.signals = signals;
         // A copy takes its own snapshots.
         start.snapshot_pending = snapshot_pending;
         let (confirmed, reader) = (confirmed.unwrap_or(start.lsn), source.table_reader());
@@ -71,13 +99,18 @@ impl Session<'_> {
 
         // The stream runs during the snapshot too, held back: an active slot cannot be taken or dropped.
         let (mut stream, held) =
-            history::resume(source, confirmed, &start, config.source.plugin.checksum(), stop)?;
+            match history::resume(source, confirmed, &start, config.source.plugin.checksum(), stop) {
+                Ok(resumed) => resumed,
+                Err(error) => return self.start_over_after(error, destination),
+            };
         start.source = stream.state(start.lsn);
         self.store(destination, Some(&start))?;
+        self.owes_load.set(false);
         stream.confirm(start.lsn);
         metrics.note_confirmed(start.lsn);
         info!(slot = config.source.slot, lsn = %start.lsn, "connected");
 
+        let _heartbeat = heartbeat::start(config);
         let mut delivery = Delivery::new(stream, held, destination, start, self);
         if let Some(reader) = reader.clone().filter(|_| is_copy) {
             return copy::run(self, &mut delivery, reader, shows_rewrites);
@@ -98,8 +131,18 @@ impl Session<'_> {
     fn take_lead(&self, source: &mut dyn Source) -> Result<Option<Slot>> {
         let Self { config, metrics, .. } = *self;
         let lead = source.take_lead();
-        let slot = source.slot()?;
+        let mut slot = source.slot()?;
         check_primary(&config.source, source.server(), slot.as_ref())?;
+        let fault =
+            slot.as_ref().and_then(|slot| check_slot_kind(&config.source, source.plugin(), slot).err());
+        if let Some(cause) =
+            fault.as_ref().and_then(gap_cause).filter(|_| config.snapshot_mode.loads_after_gap())
+        {
+            lead.clone().and_then(|()| check_idle(&config.source, slot.as_ref()))?;
+            warn!("{cause}; dropping it, to make a new one");
+            source.drop_slot()?;
+            slot = None;
+        }
         if let Some(slot) = &slot {
             check_slot_kind(&config.source, source.plugin(), slot)?;
             metrics.note_confirmed(slot.confirmed);
@@ -108,6 +151,20 @@ impl Session<'_> {
         let lead = lead.and_then(|()| check_idle(&config.source, slot.as_ref()));
         metrics.enter(if lead.is_ok() { Activity::Connecting } else { Activity::StandingBy });
         lead.map(|()| slot)
+    }
+
+    /// Forgets the position if the error is a gap that the mode answers with a new load. Otherwise it fails.
+    ///
+    /// It may follow the loss of the lead: another relay would find the same gap, and at worst loads twice.
+    fn start_over_after(&self, error: Error, destination: &mut Destination) -> Result<ControlFlow<()>> {
+        let Some(cause) = gap_cause(&error).filter(|_| self.config.snapshot_mode.loads_after_gap()) else {
+            return Err(error);
+        };
+        warn!(
+            hint = "Rows that were deleted in the gap get no event, so consumers may still have them.",
+            "there is a gap in the changes: {cause}; all rows are sent again, as snapshot.mode asks"
+        );
+        self.store(destination, None).map(ControlFlow::Continue)
     }
 
     fn store(&self, destination: &mut Destination, position: Option<&Position>) -> Result<()> {
@@ -122,7 +179,7 @@ impl Session<'_> {
         Ok(unsaved.map(|(_, reached)| reached).or(stored))
     }
 
-    /// Makes or checks the slot, and gives the position to start from, with the snapshot if one is due.
+    /// Makes the slot if there is none, and gives the position to start from, with the snapshot if one is due.
     fn prepare(
         &self,
         source: &mut dyn Source,
@@ -131,9 +188,6 @@ impl Session<'_> {
         snapshot_pending: bool,
     ) -> Result<(Position, Option<Box<dyn Snapshot>>)> {
         let Self { config, metrics, .. } = *self;
-        stored
-            .iter()
-            .try_for_each(|stored| check_resumable(&config.source, source, slot.as_ref(), stored))?;
         source.prepare()?;
         let (mut earlier, mut snapshot) = match (stored, slot) {
             (Some(stored), _) => (stored, None),

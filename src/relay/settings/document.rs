@@ -1,17 +1,20 @@
-//! From a file's bytes to a flat list of settings, and typed access to the relay's own.
+//! A file's flat list of settings, and typed access to the relay's own.
 
+use std::collections::{HashMap, HashSet};
 use std::ops::RangeInclusive;
 
 use serde_json::Value;
-use serde_json::value::RawValue;
-use wal2cdc_core::json::Members;
-use wal2cdc_core::options::{normalize, syntax};
+use wal2cdc_core::options::syntax;
 
-use super::MAX_BYTES;
-use super::references::{self, ConfigProvider};
+use super::file::{self, Entry};
+use super::foreign::is_foreign;
+use super::references::{self, ConfigProvider, Providers};
+use super::refusals::Refusals;
+use super::server;
 use crate::error::{Error, Result};
 
 /// One name with its value.
+#[derive(Clone)]
 pub struct Setting {
     /// As written, for messages and for the plugin.
     pub key: String,
@@ -23,16 +26,32 @@ pub struct Setting {
 }
 
 impl Setting {
+    /// Makes the setting of an entry, with its references looked up.
+    fn look_up(entry: Entry, providers: &Providers, provider: &dyn ConfigProvider) -> Result<Self> {
+        let (name, Entry { key, mut value, .. }) = (entry.name(), entry);
+        let mut written = None;
+        if let Value::String(text) = &mut value {
+            let refuse = |cause| Error::fatal(format!("\"{key}\": {cause}"));
+            let plain = providers
+                .without_aliases(text)
+                .map_err(|error| Error { hint: error.hint, ..refuse(error.message) })?;
+            *text = references::expand(&plain, provider).map_err(refuse)?;
+            written = (*text != plain && provider.is_system()).then_some(plain);
+        }
+        Ok(Self { key, name, value, written })
+    }
+
     /// Gives the value as text, as the plugin would read it.
     pub fn text(&self) -> Result<String> {
         let json = self.value.to_string();
         // Some generators write every number with a point.
-        let json = if self.value.is_number() { json.trim_end_matches(".0") } else { &json };
+        let json = if self.value.is_number() { json.strip_suffix(".0").unwrap_or(&json) } else { &json };
         syntax::value_text(json).ok_or_else(|| Error::fatal(format!("\"{}\" must be a string", self.key)))
     }
 }
 
 /// The settings that have not been taken yet.
+#[derive(Clone, Default)]
 pub struct Document {
     pub settings: Vec<Setting>,
     /// Every name that was asked for, as candidates for "did you mean".
@@ -42,34 +61,36 @@ pub struct Document {
 }
 
 impl Document {
-    pub fn parse(bytes: &[u8], provider: &dyn ConfigProvider) -> Result<Self> {
-        let text = decode(bytes)?;
-        let mut settings: Vec<Setting> = Vec::new();
-        let mut seen = std::collections::HashSet::new();
-        for (key, raw) in members(&text)? {
-            let key = key.trim().to_owned();
-            let name = normalize(&key);
-            let mut value = serde_json::from_str(raw.get()).map_err(|_| {
-                Error::fatal(format!("the value of \"{key}\" is out of range or not valid Unicode"))
-            })?;
-            let mut written = None;
-            if let Value::String(text) = &mut value {
-                let expanded = references::expand(text, provider)
-                    .map_err(|cause| Error::fatal(format!("\"{key}\": {cause}")))?;
-                if expanded != *text {
-                    written = provider.is_system().then_some(std::mem::replace(text, expanded));
+    /// Reads a file. It fails only if that is malformed, and leaves the settings out that it adds to `refusals`.
+    pub fn read(bytes: &[u8], provider: &dyn ConfigProvider, refusals: &mut Refusals) -> Result<Self> {
+        let mut document = Self::default();
+        let mut entries = last_of_each_key(file::entries(bytes)?, &mut document.ignored);
+        if server::is_server_file(&entries) {
+            entries = server::translate(entries, provider, &mut document.ignored, refusals);
+        }
+        refusals.lines.extend(entries.iter().filter_map(|entry| Some((entry.name(), entry.line?))));
+        let (providers, is_connector) = (Providers::declared(&entries), is_connector(&entries));
+        let mut seen = HashSet::new();
+        for entry in entries {
+            if !seen.insert(entry.identity()) {
+                refusals.add(Error::fatal(format!("\"{}\" is given twice", entry.key)));
+            } else if is_foreign(&entry, is_connector) {
+                document.ignored.extend(Some(entry.key).filter(|key| !key.starts_with("config.providers")));
+            } else if !entry.value.is_null() {
+                match Setting::look_up(entry, &providers, provider) {
+                    Ok(setting) => document.settings.push(setting),
+                    Err(error) => refusals.add(error),
                 }
             }
-            // Names with a transform's alias or a salt in them may differ by case alone.
-            let has_free_part = ["transforms.", "predicates.", "column."].iter().any(|p| name.starts_with(p));
-            if !seen.insert(if has_free_part { key.clone() } else { name.clone() }) {
-                return Err(Error::fatal(format!("\"{key}\" is given twice")));
-            }
-            if !value.is_null() {
-                settings.push(Setting { key, name, value, written });
-            }
         }
-        Ok(Self { settings, known_names: Vec::new(), ignored: Vec::new() })
+        Ok(document)
+    }
+
+    #[cfg(test)]
+    pub fn parse(bytes: &[u8], provider: &dyn ConfigProvider) -> Result<Self> {
+        let mut refusals = Refusals::default();
+        let document = Self::read(bytes, provider, &mut refusals)?;
+        refusals.finish().map(|()| document)
     }
 
     /// Finds a setting without taking it.
@@ -105,12 +126,17 @@ impl Document {
 
     pub fn number(&mut self, name: &'static str, range: RangeInclusive<u64>) -> Result<Option<u64>> {
         let parse = |text: String| {
-            text.parse().ok().filter(|number| range.contains(number)).ok_or_else(|| {
-                let (low, high) = (range.start(), range.end());
-                Error::fatal(format!(
-                    "\"{name}\" must be a whole number from {low} to {high}, not \"{text}\""
-                ))
-            })
+            text.strip_suffix(".0")
+                .unwrap_or(&text)
+                .parse()
+                .ok()
+                .filter(|number| range.contains(number))
+                .ok_or_else(|| {
+                    let (low, high) = (range.start(), range.end());
+                    Error::fatal(format!(
+                        "\"{name}\" must be a whole number from {low} to {high}, not \"{text}\""
+                    ))
+                })
         };
         self.text(name)?.map(parse).transpose()
     }
@@ -149,40 +175,22 @@ impl Document {
     }
 }
 
-/// Decodes UTF-8, or the UTF-16 that Windows tools write.
-fn decode(bytes: &[u8]) -> Result<String> {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<_> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16(&units).map_err(|_| Error::fatal("the file is not valid UTF-16; save it as UTF-8"))
-    };
-    match bytes {
-        _ if bytes.len() > MAX_BYTES => Err(Error::fatal("the file is larger than 1 MB")),
-        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xEF, 0xBB, 0xBF, rest @ ..] | rest => str::from_utf8(rest).map(str::to_owned).map_err(|cause| {
-            let line = 1 + rest[..cause.valid_up_to()].iter().filter(|&&byte| byte == b'\n').count();
-            Error::fatal(format!("line {line} is not valid UTF-8; save the file as UTF-8"))
-        }),
-    }
+fn is_connector(entries: &[Entry]) -> bool {
+    entries.iter().any(|entry| entry.name() == "connector.class")
 }
 
-/// Reads the top level's members, with those of a Kafka Connect document's `config` lifted up among them.
-fn members(text: &str) -> Result<Vec<(String, &RawValue)>> {
-    let whole: &RawValue = serde_json::from_str(text).map_err(|cause| {
-        Error::fatal(format!("not valid JSON: {cause}")).hint(
-            "JSON takes straight double quotes, and has neither comments nor a comma after the last item.",
-        )
-    })?;
-    let flat = syntax::unwrap_document(object(whole, "the file")?, |config| object(config, "\"config\""))?;
-    match flat.iter().find(|(_, value)| value.get().starts_with('{')) {
-        Some((key, _)) => Err(Error::fatal(format!("\"{key}\" holds an object"))
-            .hint("Settings are flat, with dots in their names: {\"database.hostname\": \"localhost\"}.")),
-        None => Ok(flat),
+/// Keeps the last entry of each key, as Java does with properties and Kafka Connect with a connector's JSON.
+fn last_of_each_key(entries: Vec<Entry>, ignored: &mut Vec<String>) -> Vec<Entry> {
+    let is_connector = is_connector(&entries);
+    let last: HashMap<_, _> = entries.iter().enumerate().map(|(index, entry)| (&entry.key, index)).collect();
+    let mut kept = Vec::new();
+    for (index, entry) in entries.iter().enumerate() {
+        let winner = last[&entry.key];
+        if winner == index || !(is_connector || entry.line.is_some()) {
+            kept.push(entry.clone());
+        } else if entry.value != entries[winner].value {
+            ignored.push(format!("the earlier {}", entry.key));
+        }
     }
-}
-
-/// Reads an object's members. The error leaves out serde's wording, which would quote the value.
-fn object<'a>(json: &'a RawValue, what: &str) -> Result<Vec<(String, &'a RawValue)>> {
-    let members = serde_json::from_str(json.get()).map(|Members(members)| members);
-    members.map_err(|_| Error::fatal(format!("{what} must hold one JSON object of settings")))
+    kept
 }

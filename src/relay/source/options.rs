@@ -11,6 +11,8 @@ use crate::settings::{Document, Setting};
 const DEFAULT_BATCH_BYTES: u32 = 64 * 1024;
 const RELATION: &str = "record.relation";
 const SCHEMA_CHANGES: &str = "include.schema.changes";
+/// Debezium 1's name for `topic.prefix`.
+const SERVER_NAME: &str = "database.server.name";
 /// The starts of the options that neither add a record to a transaction nor take one away.
 const NEUTRAL: [&str; 4] = ["batch.bytes", "record.", "snapshot.", "heartbeat."];
 
@@ -24,13 +26,15 @@ pub struct PluginOptions {
 
 impl PluginOptions {
     /// Takes all the settings that are left. `with_source` makes every record know its table.
+    ///
+    /// Beside the options it gives what the encoder has against them, which is one error for all that it refuses.
     pub(crate) fn take(
         document: &mut Document,
         slot: &str,
         converters: Converters,
         with_source: bool,
         is_for_copy: bool,
-    ) -> Result<Self> {
+    ) -> Result<(Self, Option<Error>)> {
         let mut options = Map::from_iter([("slot.name".into(), slot.into())]);
         document
             .keyword("format", &[("record", ())])
@@ -75,6 +79,10 @@ impl PluginOptions {
         let is_connect_document = document.peek("connector.class").is_some();
         let (mut unsent, mut ignored) = (Map::new(), std::mem::take(&mut document.ignored));
         for setting in std::mem::take(&mut document.settings) {
+            if setting.name == SERVER_NAME {
+                options.insert(setting.key, setting.value);
+                continue;
+            }
             refuse_misspelt(&setting, &document.known_names, is_connect_document)?;
             let is_sent = !is_set_aside(&setting.name) || setting.name.starts_with("snapshot.");
             if is_set_aside(&setting.name) && !(is_sent && is_option(&setting.name)) {
@@ -83,8 +91,8 @@ impl PluginOptions {
             if is_sent { &mut options } else { &mut unsent }.insert(setting.key, setting.value);
         }
         unsent.extend(options.clone());
-        resolve(&Value::from(unsent).to_string(), slot)?;
-        Ok(Self { json: Value::from(options).to_string(), ignored })
+        let refusal = resolve(&Value::from(unsent).to_string(), slot).err();
+        Ok((Self { json: Value::from(options).to_string(), ignored }, refusal))
     }
 
     /// Gives the options of the stream, whose transactions say who they are.

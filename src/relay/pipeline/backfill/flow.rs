@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::inventory::Standing;
+use super::signals::Signals;
 use super::survey::{Listing, Surveyor};
 use super::watch::Watch;
 use super::{BackfillState, Backfills};
@@ -23,7 +24,7 @@ const LAST_SURVEY_TIME: Duration = Duration::from_secs(1);
 
 /// Why a backfill does not go on.
 pub enum Halt {
-    /// The relay is stopping, or the command has gone.
+    /// The relay is stopping, the command has gone, or a signal has stopped it.
     Interrupted,
     /// The backfill has failed, and the stream is none the worse.
     Failed(Error),
@@ -57,8 +58,9 @@ pub struct Flow<'a, 'd> {
     pub reader: Arc<dyn TableReader>,
     pub config: &'a Config,
     pub stop: &'a StopHandle,
-    /// The request that is being served, if a command has made it.
+    /// The request that is being served, if a command or a signal has made it.
     pub request: Option<String>,
+    pub signals: Option<Signals>,
     /// While a table is copied: the transactions that have been delivered, and that no snapshot has seen yet.
     pub delivered: Option<Vec<u32>>,
     watch: Watch<'a>,
@@ -87,6 +89,7 @@ impl<'a, 'd> Flow<'a, 'd> {
             config,
             stop,
             request: None,
+            signals: None,
             delivered: None,
             watch,
             chores_at,
@@ -127,6 +130,11 @@ impl<'a, 'd> Flow<'a, 'd> {
         }
         self.chores_at = now + CHORE_INTERVAL;
         self.watch.tend(&mut self.delivery.position().backfill);
+        if let (Some(signals), Some(state)) =
+            (&mut self.signals, &mut self.delivery.position().backfill.signals)
+        {
+            signals.tend(state);
+        }
         if self.report_at.take_if(|at| now >= *at).is_some() {
             self.report_inventory();
         }
@@ -172,10 +180,24 @@ impl<'a, 'd> Flow<'a, 'd> {
         self.watch.report(&self.delivery.position().backfill.inventory);
     }
 
+    /// Whether the request that is being served comes from a signal.
+    pub fn serves_signal(&self) -> bool {
+        self.signals.as_ref().is_some_and(|signals| signals.served.is_some())
+    }
+
+    /// Whether the request's command is still waiting, or its signal still stands as it did.
+    fn is_wanted(&mut self) -> bool {
+        match self.signals.as_ref().and_then(|signals| signals.served.as_ref()) {
+            Some(served) => {
+                self.delivery.position().backfill.signals.as_ref().and_then(|it| it.next()) == Some(served)
+            }
+            None => self.request.as_ref().is_none_or(|id| self.backfills.desk.is_wanted(id)),
+        }
+    }
+
     /// Fails if the backfill is not to go on.
     pub fn check(&mut self) -> Step<()> {
-        let is_abandoned =
-            self.tend() && self.request.as_ref().is_some_and(|id| !self.backfills.desk.is_wanted(id));
+        let is_abandoned = self.tend() && !self.is_wanted();
         if is_abandoned || self.stop.is_requested() { Err(Halt::Interrupted) } else { Ok(()) }
     }
 

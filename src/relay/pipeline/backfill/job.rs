@@ -143,6 +143,7 @@ impl<'j, 'a, 'd> Job<'j, 'a, 'd> {
         // A condition may hold a hidden value, so nothing of it is stored.
         let subject = match (&request.condition, &self.named) {
             (Some(_), _) => request.id.clone(),
+            _ if self.flow.serves_signal() => request.id.clone(),
             (None, Some(named)) => {
                 format!("{} {:08x}", named.len(), crc32fast::hash(format!("{named:?}").as_bytes()))
             }

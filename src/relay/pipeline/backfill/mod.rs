@@ -2,7 +2,8 @@
 //!
 //! A command reaches the relay through `control`, which leaves its request on the `desk` for `serve`. A `job` finds its
 //! `targets` and copies each `table` chunk by chunk; `watermark` finds each chunk's place in the stream. All the while
-//! the `flow` of changes goes on, and the `watch` keeps the `inventory` of tables up to date.
+//! the `flow` of changes goes on, and the `watch` keeps the `inventory` of tables up to date. A row
+//! in the table of `signals` is the other way to ask for a job.
 
 mod catalog;
 mod condition;
@@ -14,6 +15,7 @@ mod job;
 mod marker;
 mod oids;
 mod serve;
+mod signals;
 mod state;
 mod survey;
 mod table;
@@ -28,6 +30,8 @@ use self::control::Listener;
 use self::desk::Desk;
 use self::flow::Flow;
 pub use self::flow::may_pass;
+use self::signals::Signals;
+pub use self::signals::{SignalState, finding as signal_finding};
 pub use self::state::BackfillState;
 pub(super) use self::targets::find_tables;
 pub use self::watch::{command_for, unloaded_names};
@@ -47,6 +51,8 @@ pub struct Backfills {
     metrics: Metrics,
     /// Due tables whose rows the sink has refused. That ends the session, so the next one stores it.
     refused: Cell<Vec<u32>>,
+    /// The same for the request of a signal.
+    refused_signal: Cell<Option<String>>,
     _listener: Option<Listener>,
 }
 
@@ -55,7 +61,13 @@ impl Backfills {
     pub fn listen(config: &Config, metrics: &Metrics) -> Self {
         let desk = Arc::<Desk>::default();
         let _listener = Some(Listener::start(config, &desk, metrics));
-        Self { desk, metrics: metrics.clone(), refused: Cell::default(), _listener }
+        Self {
+            desk,
+            metrics: metrics.clone(),
+            refused: Cell::default(),
+            refused_signal: Cell::default(),
+            _listener,
+        }
     }
 
     /// Notes the tables that a first load is about to cover, so that one which joins during it is reported.
@@ -82,6 +94,7 @@ impl Backfills {
         let Some(reader) = reader else { return delivery.stream_until(Lsn(u64::MAX)) };
         let mut flow = Flow::new(delivery, self, reader, config, stop);
         flow.take_first_inventory();
+        flow.signals = Signals::listen(config);
         flow.give_up_on(&self.refused.take());
         while !flow.delivery.must_stop() {
             if flow.tend() && !stop.is_requested() {

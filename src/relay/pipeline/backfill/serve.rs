@@ -2,29 +2,23 @@
 
 use tracing::{info, warn};
 
-use super::control::Outcome;
-use super::flow::{Flow, Halt};
+use super::control::{Outcome, Request};
+use super::flow::{Flow, Halt, Step};
 use super::job::Job;
+use super::signals;
 use crate::error::{Error, Result};
 
-/// Serves the oldest request, or else loads the tables that are due. Fails only if the session must end.
+/// Serves the oldest request, or else the tables that are due, or else a signal. Fails only if the session must end.
 pub fn run_next(flow: &mut Flow) -> Result<()> {
     let desk = &flow.backfills.desk;
     let asked = desk.next_request();
     let due = if asked.is_some() { Vec::new() } else { flow.due_tables() };
     if asked.is_none() && due.is_empty() {
-        return Ok(());
+        return signals::run_next(flow);
     }
     flow.request = asked.as_ref().map(|request| request.id.clone());
     let request = asked.unwrap_or_default();
-    let finished = flow.state().finished.iter().find(|(id, _)| *id == request.id).map(|(_, rows)| *rows);
-    let mut outcome = finished.map_or_else(|| Job::new(flow, &request, &due).and_then(Job::run), Ok);
-    // From here on, what the sink refuses would pass for the stream's own.
-    if matches!(outcome, Err(Halt::Interrupted | Halt::Failed(_))) && flow.delivery.has_uncommitted_rows() {
-        outcome = flow.commit().and(outcome);
-    }
-    (flow.request, flow.delivered) = (None, None);
-    desk.set_progress(&request.id, None);
+    let outcome = run(flow, &request, &due);
 
     let (error, session) = match outcome {
         Ok(rows) => {
@@ -50,10 +44,7 @@ pub fn run_next(flow: &mut Flow) -> Result<()> {
                 "The relay goes on without the backfill. Leave the row out with --where, or stop the relay for \
                  the following and run the backfill again. {own}"
             );
-            (
-                error.hint(hint),
-                Err(Error::transient("opening the sink again after it has refused a backfill's rows")),
-            )
+            (error.hint(hint), Err(reopening()))
         }
     };
     // A condition's error can quote any value of a row, hidden or not.
@@ -63,4 +54,22 @@ pub fn run_next(flow: &mut Flow) -> Result<()> {
     flow.give_up_on(&due);
     desk.set_outcome(&request.id, Outcome::Failed { message: error.message, hint: error.hint });
     session
+}
+
+/// Runs a request's job, unless it has been met before. With `tables` it is for those.
+pub fn run(flow: &mut Flow, request: &Request, tables: &[u32]) -> Step<u64> {
+    let finished = flow.state().finished.iter().find(|(id, _)| *id == request.id).map(|(_, rows)| *rows);
+    let mut outcome = finished.map_or_else(|| Job::new(flow, request, tables).and_then(Job::run), Ok);
+    // From here on, what the sink refuses would pass for the stream's own.
+    if matches!(outcome, Err(Halt::Interrupted | Halt::Failed(_))) && flow.delivery.has_uncommitted_rows() {
+        outcome = flow.commit().and(outcome);
+    }
+    (flow.request, flow.delivered) = (None, None);
+    flow.backfills.desk.set_progress(&request.id, None);
+    outcome
+}
+
+/// Makes the error that ends the session after the sink has refused a backfill's rows.
+pub fn reopening() -> Error {
+    Error::transient("opening the sink again after it has refused a backfill's rows")
 }

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::inventory::{Inventory, Standing};
 use super::oids::{Checksums, Oids};
+use super::signals::SignalState;
 use crate::source::tables::CapturedTable;
 use crate::source::tables::keys::Bound;
 
@@ -23,6 +24,8 @@ pub struct BackfillState {
     pub(super) unfinished: Vec<Progress>,
     /// The last requests that were met, with their rows. A command that has missed its answer asks again.
     pub(super) finished: Vec<(String, u64)>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub signals: Option<SignalState>,
 }
 
 /// How far a backfill has got.

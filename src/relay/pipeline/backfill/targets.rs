@@ -68,7 +68,7 @@ pub fn find_tables(
 
 /// Gives the tables whose names stand for a table's rows: its own, and those above a partition or a child that is
 /// sent under their name.
-fn named_by(listing: &Listing, table: &CapturedTable) -> impl Iterator<Item = u32> {
+pub fn named_by(listing: &Listing, table: &CapturedTable) -> impl Iterator<Item = u32> {
     let is_partition = listing.relations.get(&table.oid).is_some_and(|relation| relation.is_partition);
     let levels = if is_partition || table.name != table.event_name { usize::MAX } else { 1 };
     lineage(&listing.relations, table.oid).take(levels)

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use super::parameters::{Given, Parameters};
 use super::{Host, uri};
 use crate::error::{Error, Result};
-use crate::settings::{ConfigProvider, System, expand};
+use crate::settings::{ConfigProvider, System, expand, reads_file};
 
 /// How long a file may lag behind a password that has been changed on the server.
 const ROTATION_TIME: Duration = Duration::from_secs(180);
@@ -47,7 +47,7 @@ impl Password {
         let file = parameters.get("passfile").map(|given| given.text.clone()).or_else(in_home);
         let given = parameters.get("password").cloned();
         let written = given.as_ref().and_then(|given| given.written.as_ref());
-        let has_used_file = written.is_some_and(|written| written.contains("${file:"));
+        let has_used_file = written.is_some_and(|written| reads_file(written));
         Self { given, file, logins: Arc::new(Mutex::new(Logins { has_used_file, ..Logins::default() })) }
     }
 

@@ -108,7 +108,7 @@ fn own_settings(document: &mut Document, name: &str) -> Result<Document> {
             setting.name.strip_prefix(&short).filter(|rest| *rest == "type" || rest.starts_with("reselect."));
         setting.name.strip_prefix(&long).or(bare).map(str::to_owned)
     };
-    let mut own = Document { settings: Vec::new(), known_names: Vec::new(), ignored: Vec::new() };
+    let mut own = Document::default();
     for setting in document.settings.extract_if(.., |setting| own_name(setting).is_some()) {
         let setting = Setting { name: own_name(&setting).unwrap_or_default(), ..setting };
         match own.peek(&setting.name) {

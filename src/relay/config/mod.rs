@@ -145,7 +145,9 @@ impl Config {
             &["key.converter", "value.converter", "header.converter"],
             Converters::take,
         )?;
-        let sink = refusals.take(document, &["sink", "exactly.once", "record.position"], |document| {
+        let mut sinks_own = vec!["sink", "exactly.once", "record.position"];
+        sinks_own.extend(["key.converter", "value.converter"].iter().filter(|_| converters.has_avro()));
+        let sink = refusals.take(document, &sinks_own, |document| {
             if has_sink {
                 sink::take_config(document, (&database, &slot), provider, converters).map(Some)
             } else {

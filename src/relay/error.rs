@@ -46,6 +46,9 @@ pub enum Refused {
     RolledBack(usize),
     /// One since the stored position. They are sent again with a flush after each, until it is found.
     Unknown,
+    /// The one at this index of the call, until a person mends the cause. It becomes no dead letter and is not skipped:
+    /// the relay commits the records before it, and stops.
+    Blocked(usize),
 }
 
 impl Error {

@@ -97,6 +97,9 @@ impl Refusals {
             let (offset, is_rolled_back) = match refusal.refused {
                 Some(Refused::Record(offset)) if offset < records.len() => (offset, false),
                 Some(Refused::RolledBack(offset)) if offset < records.len() => (offset, true),
+                Some(Refused::Blocked(offset)) if offset < records.len() => {
+                    return Err(refusal.refusing(Refused::Record(start + offset)));
+                }
                 Some(_) if is_alone => (0, sending.is_transactional),
                 _ => return Err(self.search_after(refusal)),
             };

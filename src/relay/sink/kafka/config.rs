@@ -84,6 +84,7 @@ impl KafkaConfig {
                     name if DECIDED.contains(&name) || FOREIGN.contains(&name) => {
                         document.ignored.push(setting.key.clone())
                     }
+                    "sasl.jaas.config" => client.extend(jaas_login(&setting.key, text)?),
                     "linger.ms" if text.parse().is_ok_and(|ms: f64| ms > LONGEST_LINGER_MS) => {
                         client.insert("linger.ms".into(), LONGEST_LINGER_MS.to_string());
                     }
@@ -206,6 +207,22 @@ fn librdkafka_name(name: &str) -> &str {
     }
 }
 
+/// Reads the user and the password from the Java client's login for PLAIN or SCRAM.
+fn jaas_login(key: &str, text: &str) -> Result<[(String, String); 2]> {
+    let words = shell_words::split(text.trim_end_matches(';')).unwrap_or_default();
+    let has_password = words
+        .first()
+        .is_some_and(|module| module.ends_with(".PlainLoginModule") || module.ends_with(".ScramLoginModule"));
+    let find = |name: &str| {
+        let value = words.iter().find_map(|word| word.strip_prefix(name)?.strip_prefix('='))?;
+        has_password.then(|| (format!("sasl.{name}"), value.to_owned()))
+    };
+    find("username").zip(find("password")).map(Into::into).ok_or_else(|| {
+        Error::fatal(format!("\"{key}\" is no login with a user and a password"))
+            .hint("Set sink.kafka.sasl.username and sink.kafka.sasl.password instead.")
+    })
+}
+
 fn refuse_weaker_delivery(client: &BTreeMap<String, String>, exactly_once: bool) -> Result<()> {
     for (name, value) in client {
         let reason = match (name.as_str(), value.to_lowercase().as_str()) {
@@ -299,4 +316,17 @@ fn whole_name_patterns(list: &str) -> std::result::Result<Vec<Regex>, Box<fancy_
     list.split(',')
         .map(|pattern| Regex::new(&format!("^(?:{})$", pattern.trim())).map_err(Box::new))
         .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_java_login_gives_its_user_and_password_and_is_never_quoted() {
+        let plain = r#"org.apache.kafka.common.security.plain.PlainLoginModule required username='$Me' password="a=\"b; c";"#;
+        assert_eq!(jaas_login("k", plain).unwrap().map(|(_, value)| value), ["$Me", "a=\"b; c"]);
+        let other = jaas_login("k", &plain.replace("Plain", "Krb5")).unwrap_err();
+        assert!(!other.to_string().contains("a="));
+    }
 }

@@ -196,7 +196,8 @@ impl Sink for KafkaSink {
             let Message { key, value, headers } =
                 self.messages.write(record, &self.context).map_err(|failure| match failure {
                     Unconverted::Record(error) => error.refusing(Refused::Record(index)),
-                    Unconverted::Schema(error) => error,
+                    Unconverted::Schema(error) if error.transient => error,
+                    Unconverted::Schema(error) => error.refusing(Refused::Blocked(index)),
                 })?;
             let record = BaseRecord {
                 key: key.as_deref(),

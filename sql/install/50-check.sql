@@ -200,11 +200,13 @@ STABLE STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'survey_feed_wrapper';
 
 CREATE FUNCTION wal2cdc._table_findings(feed text, stored jsonb, given jsonb) RETURNS SETOF wal2cdc.finding
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    WITH captured AS (
+    WITH survey AS MATERIALIZED (
+        SELECT wal2cdc._survey_feed(stored, given, coalesce(feed, '')) AS tables
+    ), captured AS (
         SELECT t.*, c.oid::regclass::text AS name, c.relpersistence, c.relreplident, c.reltoastrelid,
                primary_key.indimmediate AS key_is_immediate,
                identity_index.indkey[0:identity_index.indnkeyatts - 1] AS identity_columns
-        FROM jsonb_to_recordset(wal2cdc._survey_feed(stored, given, coalesce(feed, ''))) AS t (
+        FROM jsonb_to_recordset((SELECT tables FROM survey)) AS t (
             relation oid, sends_old_rows boolean, needs_whole_old_row boolean, stops_without_old_row boolean,
             key_columns int2[], sent_columns int2[], covers_children boolean, shared_topic text, sharing_tables text[],
             better_naming text, excluded_children oid[], sent_as text, unmasked_columns text[], withheld_columns text[])
@@ -244,6 +246,12 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     WHERE NOT covers_children AND NOT child.relispartition AND child.relkind = 'r' AND child.relpersistence <> 't'
       AND NOT EXISTS (SELECT FROM captured c WHERE c.relation = child.oid) AND child.oid <> ALL (excluded_children)
     GROUP BY name
+    UNION ALL
+    SELECT 'warning', unsent_parent,
+           'It is listed, but its rows are in partitions that are not, so no first load and no stream has them. It needs '
+           'publish.via.partition.root, or publish_via_partition_root on a publication that has it.',
+           wal2cdc._option_fix(feed, given, '{"publish.via.partition.root": true}')
+    FROM jsonb_to_recordset((SELECT tables FROM survey)) AS t (unsent_parent text) WHERE unsent_parent IS NOT NULL
     UNION ALL
     SELECT DISTINCT 'warning', sent_as,
            format('Column %I is %s: its type cannot be masked, hashed or truncated.', attname,

@@ -1,6 +1,9 @@
 //! The tables whose changes the stream would send, as they are now.
 
+use std::collections::BTreeMap;
+
 use wal2cdc_core::Result;
+use wal2cdc_core::model::TableName;
 use wal2cdc_core::options::Settings;
 use wal2cdc_core::plan::Plan;
 use wal2cdc_core::snapshot::rank;
@@ -38,6 +41,28 @@ pub fn survey<T>(
     tables::list(snapshot).into_iter().try_for_each(|listed| memory.scope(|| add(listed)))?;
     ranked.sort_by(|(a, _), (b, _)| a.cmp(b));
     Ok(ranked.into_iter().map(|(_, found)| found).collect())
+}
+
+/// Lists the partitioned tables that the include list names in vain, since partitions of theirs are not captured.
+pub fn unsent_parents(snapshot: &Snapshot, settings: &Settings, server: &Server) -> Result<Vec<TableName>> {
+    let mut parents = BTreeMap::new();
+    if settings.via_partition_root && settings.publications.is_none() {
+        return Ok(Vec::new());
+    }
+    let mut add = |listed: ListedTable| {
+        if let Some(parent) = settings.listed_parent(&listed.lineage(), server)?
+            && !parents.contains_key(&parent.quoted())
+        {
+            // One partition answers for the others.
+            let opened = open(&listed, settings, server)?;
+            parents.insert(parent.quoted(), opened.is_none().then(|| parent.clone()));
+            opened.into_iter().for_each(|(table, _)| table.release());
+        }
+        Result::Ok(())
+    };
+    let mut memory = MemoryContext::for_rows();
+    tables::list(snapshot).into_iter().try_for_each(|listed| memory.scope(|| add(listed)))?;
+    Ok(parents.into_values().flatten().collect())
 }
 
 /// Locks a table, and makes its plan. `None` for one that is gone or not captured after all.

@@ -5,10 +5,10 @@ use wal2cdc_core::Result;
 use wal2cdc_core::options::{Given, Settings};
 
 use super::give_way::{self, Wait};
-use crate::pg::backend;
 use crate::pg::catalog::privileges::has_replication;
 use crate::pg::fmgr::subtransaction::Conflict;
 use crate::pg::fmgr::{role, spi};
+use crate::pg::{backend, error};
 
 /// The default `topic.prefix` where there is no slot.
 pub const NO_SLOT: &str = "wal2cdc";
@@ -16,6 +16,7 @@ pub const NO_SLOT: &str = "wal2cdc";
 /// Checks a feed's options, and gives them as they are stored, with what they ask of its slot.
 pub fn define(options: &Given) -> Result<Value> {
     let settings = Settings::resolve(options, NO_SLOT)?;
+    settings.warnings().for_each(|warning| error::warn(&warning));
     let stored = Value::from(options.to_stored());
     // Each half may be within the size limit while the whole, which every reader will parse, is not.
     Given::from_json(&format!("{stored:#}"))?;

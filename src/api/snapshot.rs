@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use serde_json::Value;
+use wal2cdc_core::capture::unsent_parent_warning;
 use wal2cdc_core::encode::{Encoder, Io, Position, Row, Transaction};
 use wal2cdc_core::error::Code;
 use wal2cdc_core::host::Host;
@@ -109,6 +110,11 @@ pub(super) fn list(
         Ok(Some((listed, describe(table, plan, is_wanted))))
     })?;
 
+    if listing != Listing::Captured {
+        for parent in captured::unsent_parents(snapshot, settings, server)? {
+            server.warn(&unsent_parent_warning(&parent));
+        }
+    }
     // What a publication held cannot be told by names, so only the tables that it holds now are checked.
     if settings.publications.as_ref().is_none_or(|it| it.is_implied) && listing != Listing::Captured {
         renames::check_tables(snapshot, |lineage| {

@@ -14,17 +14,21 @@ use crate::pg::server::Server;
 use crate::pg::snapshot::Snapshot;
 use crate::plugin::feed_table;
 
-/// Describes each table that the options capture. With a feed, the rules stay on the columns that they have followed.
+/// Describes each table that the options capture, and each partitioned one that they list in vain.
+///
+/// With a feed, the rules stay on the columns that they have followed.
 pub fn captured_tables(options: &Given, feed: Option<&str>) -> Result<Value> {
     let feed = feed.map_or(Ok(None), feed_table::find_feed)?;
     let former_names = feed.map(|feed| feed.former_names).unwrap_or_default();
     let settings = &Settings { former_names, ..Settings::resolve(options, NO_SLOT)? };
     let (server, snapshot, mut topics) = (Server::new(), Snapshot::of_query(), Topics::default());
-    let tables = captured::survey(&snapshot, settings, &server, |_, table, plan| {
+    let mut tables = captured::survey(&snapshot, settings, &server, |_, table, plan| {
         let oid = table.relation().oid();
         let excluded = excluded_children(oid, settings, &server)?;
         Ok(Some(describe(oid, plan, settings, topics.add(oid, plan, settings)?, &excluded)))
     })?;
+    let unsent = captured::unsent_parents(&snapshot, settings, &server)?;
+    tables.extend(unsent.iter().map(|parent| json!({"unsent_parent": parent.quoted()})));
     snapshot.release();
     server.restore_settings();
     Ok(tables.into())

@@ -44,6 +44,8 @@ pub struct Report {
     pub code: Code,
     pub message: String,
     pub hint: String,
+    /// The errors that this one sums up, if there are several.
+    parts: Vec<Error>,
 }
 
 /// An error with its SQLSTATE and hint. It is boxed, so that a `Result` on the row path fits a register.
@@ -52,11 +54,31 @@ pub struct Error(Box<Report>);
 
 impl Error {
     pub fn new(code: Code, message: impl Into<String>, hint: impl Into<String>) -> Self {
-        Self(Box::new(Report { code, message: message.into(), hint: hint.into() }))
+        Self(Box::new(Report { code, message: message.into(), hint: hint.into(), parts: Vec::new() }))
     }
 
     pub fn option(message: impl Into<String>, hint: impl Into<String>) -> Self {
         Self::new(Code::InvalidOption, message, hint)
+    }
+
+    /// Sums refusals up in one error, which has the code of the first. A single one stays as it is.
+    pub fn of_all(refusals: impl IntoIterator<Item = Self>) -> Option<Self> {
+        let mut parts: Vec<_> = refusals.into_iter().flat_map(|error| error.refusals().to_vec()).collect();
+        if parts.len() < 2 {
+            return parts.pop();
+        }
+        let numbered = |text: fn(&Report) -> &str, between| {
+            let items = parts.iter().enumerate().map(|(at, part)| format!("({}) {}", at + 1, text(part)));
+            items.collect::<Vec<_>>().join(between)
+        };
+        let message = format!("{} settings are refused: {}", parts.len(), numbered(|it| &it.message, "; "));
+        let hint = numbered(|it| &it.hint, " ");
+        Some(Self(Box::new(Report { code: parts[0].code, message, hint, parts })))
+    }
+
+    /// Lists the errors that [`Error::of_all`] has summed up, or else this one alone.
+    pub fn refusals(&self) -> &[Self] {
+        if self.parts.is_empty() { std::slice::from_ref(self) } else { &self.parts }
     }
 }
 

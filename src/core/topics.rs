@@ -86,6 +86,7 @@ fn route(mut topic: String, settings: &Settings) -> Result<Option<String>> {
             Transform::Route(router) => {
                 topic = router.topic.apply(&topic)?.filter(|routed| !routed.is_empty()).unwrap_or(topic);
             }
+            Transform::Fields(_) => {}
             Transform::Flatten(flatten) if flatten.route_by.is_none() => {}
             Transform::Flatten(_) | Transform::Outbox(_) | Transform::Drop => return Ok(None),
         }

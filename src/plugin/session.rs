@@ -21,6 +21,7 @@ use crate::pg::catalog::historic::Replayed;
 use crate::pg::catalog::relation::Relation;
 use crate::pg::decoding::output::Output;
 use crate::pg::decoding::plugin::RowChange;
+use crate::pg::error;
 use crate::pg::server::Server;
 
 fn operation(change: RowChange) -> Operation {
@@ -55,7 +56,9 @@ impl Session {
         let watch = feed.as_ref().map(|feed| FeedWatch::new(feed, given.clone()));
         let (stored, seal) = feed.map(|feed| ((feed.options, feed.former_names), feed.seal)).unzip();
         let (stored, former_names) = stored.unwrap_or_default();
-        let settings = Rc::new(Settings { former_names, ..Settings::resolve(&given.over(stored), slot)? });
+        let settings = Settings::resolve(&given.over(stored.clone()), slot)?;
+        warn_of_own_options(&settings, &stored, slot);
+        let settings = Rc::new(Settings { former_names, ..settings });
         let (server, database) = (Server::new(), databases::current_name());
         let encoder = Encoder::new(Rc::clone(&settings), &database, server.encoding());
         let schema_changes =
@@ -296,4 +299,14 @@ impl Session {
         }
         self.after_commit(committed)
     }
+}
+
+/// Gives the notices of the reader's own options. A feed has had those of its stored ones, and may be read many times a
+/// second.
+fn warn_of_own_options(settings: &Settings, stored: &Given, slot: &str) {
+    if settings.notices.is_empty() {
+        return;
+    }
+    let known = Settings::resolve(stored, slot).map(|stored| stored.notices).unwrap_or_default();
+    settings.warnings().filter(|warning| !known.contains(&warning.message)).for_each(|it| error::warn(&it));
 }

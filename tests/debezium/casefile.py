@@ -13,6 +13,7 @@ CASES = Path(__file__).with_name("cases")
 DATABASE = "cdc_case"
 SLOT = "cdc_case"
 TOPIC_PREFIX = "cdc"
+CLOUD_EVENTS = "io.debezium.converters.CloudEventsConverter"
 
 
 @dataclass(frozen=True)

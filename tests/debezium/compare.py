@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
-from debezium.casefile import Case
+from debezium.casefile import CLOUD_EVENTS, Case
 
 Json = Any
 JsonPath = tuple[str | int, ...]
@@ -20,6 +20,9 @@ VOLATILE_IN_ENVELOPE: set[JsonPath] = {
     *((name,) for name in CLOCKS),
     *(("source", name) for name in VOLATILE_IN_SOURCE),
     ("transaction", "id"),
+}
+VOLATILE_IN_CLOUD_EVENT = {"id", "time", "iodebeziumtxid"} | {
+    "iodebezium" + name.replace("_", "") for name in VOLATILE_IN_SOURCE
 }
 
 
@@ -100,7 +103,11 @@ class RecordRules:
         self.volatile: set[JsonPath] = set()
         self.ordered: set[JsonPath] = {key}
         self.unordered_lists: set[JsonPath] = set()
-        if isinstance(body, dict) and "op" in body and isinstance(body.get("source"), dict):
+        if case.options.get("value.converter") == CLOUD_EVENTS:
+            self.volatile |= {("value", name) for name in VOLATILE_IN_CLOUD_EVENT}
+            self.volatile |= {(*key, "id")} if record["topic"].endswith(".transaction") else set()
+            self.ordered.add(("value",))
+        elif isinstance(body, dict) and "op" in body and isinstance(body.get("source"), dict):
             self.volatile |= {value + path for path in VOLATILE_IN_ENVELOPE}
             self.ordered |= {(*value, "before"), (*value, "after")}
         elif isinstance(body, dict) and {"status", "data_collections"} <= body.keys():

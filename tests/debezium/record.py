@@ -11,7 +11,7 @@ from pathlib import Path
 import psycopg2
 from psycopg2.extensions import TRANSACTION_STATUS_IDLE
 
-from debezium.casefile import DATABASE, SLOT, TOPIC_PREFIX, Case, flush_wal, load_cases
+from debezium.casefile import CLOUD_EVENTS, DATABASE, SLOT, TOPIC_PREFIX, Case, flush_wal, load_cases
 from harness import Cluster, Installation, wait_until
 
 CONVERTER_OPTIONS = {"schemas.enable", "decimal.format", "replace.null.with.default"}
@@ -73,7 +73,11 @@ def engine_settings(cluster: Cluster, options: dict[str, str]) -> str:
     converter = {"schemas.enable": "false"}
     for name, value in options.items():
         (converter if name in CONVERTER_OPTIONS else connector)[name] = value
-    return json.dumps({"connector": connector, "converter": converter})
+    settings = {"connector": connector, "converter": converter}
+    if connector.pop("value.converter", None) == CLOUD_EVENTS:
+        names = [name for name in connector if name.startswith("value.converter.")]
+        settings["cloudEvents"] = {name.removeprefix("value.converter."): connector.pop(name) for name in names}
+    return json.dumps(settings)
 
 
 def catch_up(cluster: Cluster, debezium: Debezium) -> None:

@@ -296,3 +296,49 @@ def test_citext_is_masked(db, slot):
     db.sql("CREATE EXTENSION citext; CREATE TABLE t (email citext); INSERT INTO t VALUES ('ida@example.org')")
     for preset in PRESETS:
         assert read(slot, preset, {"column.mask.with.3.chars": "public.t.email"})[0]["after"] == {"email": "***"}
+
+
+def first_load(db, options):
+    return db.column("SELECT data FROM wal2cdc.snapshot(%s)", json.dumps({"defaults": "debezium"} | options))
+
+
+def test_default_of_an_enum_with_a_dot_in_its_name(db, slot):
+    db.sql("""CREATE TYPE "ticket.state" AS ENUM ('open', 'done')""")
+    db.sql("""CREATE TABLE t (id int PRIMARY KEY, state "ticket.state" DEFAULT 'open')""")
+    db.sql("INSERT INTO t VALUES (1, 'done'); DELETE FROM t")
+    assert read(slot, "debezium")[1]["before"] == {"id": 1, "state": "open"}
+
+
+def test_first_row_of_a_snapshot_after_an_empty_table(db):
+    db.sql("CREATE TABLE archive (id int PRIMARY KEY); CREATE TABLE orders (id int PRIMARY KEY)")
+    db.sql("INSERT INTO orders VALUES (1), (2)")
+    assert [event["source"]["snapshot"] for event in first_load(db, {})] == ["first", "last"]
+
+
+def test_snapshot_key_that_the_column_list_leaves_out(db):
+    db.sql("CREATE TABLE orders (id serial PRIMARY KEY, total int); INSERT INTO orders VALUES (7, 10)")
+    (record,) = first_load(db, {"format": "record", "column.include.list": "public.orders.total"})
+    assert (record["key"], record["value"]["after"]) == ({"id": 7}, {"total": 10})
+
+
+def test_source_types_are_the_same_in_a_snapshot_and_in_the_stream(db, slot):
+    db.sql("CREATE TABLE prices (id serial PRIMARY KEY, amount numeric); INSERT INTO prices VALUES (1, 2.5)")
+    options = {"schemas.enable": True, "column.propagate.source.type": ".*", "topic.prefix": "shop"}
+    (loaded,), (streamed,) = first_load(db, options), read(slot, "debezium", options)
+    assert loaded["schema"] == streamed["schema"]
+    assert loaded["schema"]["fields"][0]["fields"][0]["parameters"]["__debezium.source.column.type"] == "INT4"
+
+
+def test_a_listed_table_whose_partitions_are_not_listed_is_reported(db, slot):
+    db.sql("CREATE TABLE readings (id int PRIMARY KEY) PARTITION BY RANGE (id)")
+    db.sql("CREATE TABLE low PARTITION OF readings FOR VALUES FROM (0) TO (100); INSERT INTO readings VALUES (1)")
+    options = {"defaults": "debezium", "table.include.list": "public.readings"}
+    findings = "SELECT fix FROM wal2cdc.check(NULL, %s) WHERE object = 'public.readings'"
+    assert first_load(db, options) == read(slot, "debezium", options) == []
+    assert "publish.via.partition.root" in db.connection.notices[-1]
+    (fix,) = db.column(findings, json.dumps(options))
+    assert "publish.via.partition.root" in fix
+
+    options["publish.via.partition.root"] = True
+    assert len(first_load(db, options)) == len(read(slot, "debezium", options)) == 1
+    assert db.column(findings, json.dumps(options)) == []

@@ -129,7 +129,7 @@ def test_route(db, slot):
     [
         ({"transforms": "x", "transforms.x.type": "io.debezium.transforms.Filter"}, "transforms.x.type"),
         ({"transforms": "x"}, "transforms.x.type"),
-        ({"flatten.drop.tombstones": False}, "delete.tombstone.handling.mode"),
+        ({"flatten.drop.tombstones": "maybe"}, "flatten.drop.tombstones"),
         ({"flatten.add.fields": "tabel"}, "tabel"),
         ({"route.topic.regex": "a", "route.topic.replacement": "$1"}, "route.topic.replacement"),
     ],

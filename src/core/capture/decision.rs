@@ -1,9 +1,9 @@
 //! Whether a table is captured, and under whose name. The rules for publications are pgoutput's.
 
-use crate::error::Result;
+use crate::error::{Code, Error, Result};
 use crate::host::Cancel;
 use crate::model::TableName;
-use crate::options::Settings;
+use crate::options::{Filter, Settings};
 
 /// The oid of the first object that is not built in.
 pub(super) const FIRST_USER_OID: u32 = 16384;
@@ -119,6 +119,18 @@ impl CatalogTable<'_> {
     }
 }
 
+/// Makes the warning for a listed partitioned table whose partitions are not captured.
+pub fn unsent_parent_warning(parent: &TableName) -> Error {
+    Error::new(
+        Code::NotInRequiredState,
+        format!(
+            "table {parent} is listed, but its rows are not sent: they are in partitions that are not listed"
+        ),
+        "Pass publish.via.partition.root=true, or list the partitions. Where a publication gives the tables, set its \
+         publish_via_partition_root.",
+    )
+}
+
 impl Settings {
     /// Whether a partition's or a child's changes may be sent under the name of a table above it.
     pub fn follows_parents(&self, is_partition: bool) -> bool {
@@ -127,6 +139,23 @@ impl Settings {
         } else {
             self.via_inheritance_root
         }
+    }
+
+    /// Finds the table above a partition that the include list names, where it does not name the partition.
+    ///
+    /// If the partition is then not captured, the table's rows go nowhere: see [`unsent_parent_warning`].
+    pub fn listed_parent<'a>(
+        &self,
+        lineage: &'a [TableName],
+        cancel: impl Cancel,
+    ) -> Result<Option<&'a TableName>> {
+        let ([own, parents @ ..], Filter::Include(_)) = (lineage, &self.tables) else { return Ok(None) };
+        for parent in parents {
+            if self.captures(parent, None, cancel)? {
+                return Ok((!self.captures(own, None, cancel)?).then_some(parent));
+            }
+        }
+        Ok(None)
     }
 
     /// Whether [`CatalogTable::decide`] could capture a table with this lineage, whatever else the catalog says.

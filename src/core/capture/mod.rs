@@ -8,7 +8,9 @@ mod keys;
 mod tests;
 mod types;
 
-pub use decision::{CatalogTable, Decision, Membership, RelationKind, Route, is_user_table};
+pub use decision::{
+    CatalogTable, Decision, Membership, RelationKind, Route, is_user_table, unsent_parent_warning,
+};
 pub(crate) use keys::declared_key;
 pub use keys::{Keys, UniqueIndex};
 pub use types::{CatalogType, NestingBudget, TypeClass};

@@ -64,7 +64,8 @@ impl CatalogType<'_> {
     pub fn obeys_settings(&self, kind: &TypeKind) -> bool {
         match kind {
             TypeKind::Textual => matches!(self.oid, DATERANGE | TSRANGE | TSTZRANGE),
-            TypeKind::Point | TypeKind::Array { .. } | TypeKind::Composite { .. } | TypeKind::Unknown => true,
+            TypeKind::Point | TypeKind::Geometric => true,
+            TypeKind::Array { .. } | TypeKind::Composite { .. } | TypeKind::Unknown => true,
             _ => false,
         }
     }
@@ -101,6 +102,8 @@ fn built_in_kind(oid: u32) -> TypeKind {
         1560 => TypeKind::Bit,
         1562 => TypeKind::VarBit,
         600 => TypeKind::Point,
+        // lseg, path, box, polygon, line and circle
+        601..=604 | 628 | 718 => TypeKind::Geometric,
         3614 => TypeKind::TsVector,
         // text, varchar and char(n)
         25 | 1043 | 1042 => TypeKind::Text,

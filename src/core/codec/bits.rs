@@ -9,16 +9,17 @@ use crate::schema::{Kind, Schema};
 
 pub struct Bits {
     length: i32,
-    varying: bool,
+    /// Whether each leading zero adds a byte.
+    is_padded: bool,
 }
 
 impl Bits {
-    pub fn new(modifier: i32, varying: bool) -> Self {
-        Self { length: if modifier > 0 { modifier } else { i32::MAX }, varying }
+    pub fn new(modifier: i32, is_padded: bool) -> Self {
+        Self { length: if modifier > 0 { modifier } else { i32::MAX }, is_padded }
     }
 
     /// The bits as a little-endian number without high zero bytes. That would lose a varbit's leading
-    /// zeros, so each of them adds one zero byte, which leaves the number as it is.
+    /// zeros, so padding adds for each of them one zero byte, which leaves the number as it is.
     pub fn write(&self, w: &mut Writer, value: &[u8]) -> Written {
         let count = u32_at(value, 0)? as usize;
         if self.length == 1 {
@@ -28,7 +29,7 @@ impl Bits {
         let stored = slice(value, 4, 4 + count.div_ceil(8))?;
         let is_set = |index: usize| stored[index / 8] & (0x80 >> (index % 8)) != 0;
         let zeros = (0..count).find(|&index| is_set(index)).unwrap_or(count);
-        let len = (count - zeros).div_ceil(8) + if self.varying { zeros } else { 0 };
+        let len = (count - zeros).div_ceil(8) + if self.is_padded { zeros } else { 0 };
         w.reserve(len.div_ceil(3) * 4)?;
         let bytes = &mut w.scratch.bytes;
         bytes.clear();

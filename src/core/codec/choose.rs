@@ -10,9 +10,7 @@ use super::temporal::Temporal;
 use super::vector::Vector;
 use super::{Codec, TSVECTOR_SCHEMA};
 use crate::model::{TextOutput, Type, TypeKind as T};
-use crate::options::{BigintMode, HstoreMode, JsonMode, OtherTypes, TimeMode, ValueModes};
-
-const GEOMETRIC_TYPES: [&str; 6] = ["box", "circle", "line", "lseg", "path", "polygon"];
+use crate::options::{BigintMode, HstoreMode, JsonMode, OtherTypes, TimeMode, ValueModes, VarbitMode};
 
 impl Codec {
     pub fn choose(data_type: &Type, modes: &ValueModes) -> Self {
@@ -62,16 +60,14 @@ impl Codec {
             }
             _ if as_text => Self::Output(output.clone(), None),
             T::Bit => Self::Bits(Bits::new(*modifier, false)),
-            T::VarBit => Self::Bits(Bits::new(*modifier, true)),
+            T::VarBit => Self::Bits(Bits::new(*modifier, modes.varbit == VarbitMode::Padded)),
             T::Point => Self::Spatial(Spatial::Point),
             T::Geometry => Self::Spatial(Spatial::Geometry(output.clone())),
             T::Geography => Self::Spatial(Spatial::Geography(output.clone())),
             T::Vector => Self::Vector(Vector::Double(output.clone())),
             T::HalfVector => Self::Vector(Vector::Float(output.clone())),
             T::SparseVector => Self::Vector(Vector::Sparse(output.clone())),
-            T::Unknown if GEOMETRIC_TYPES.contains(&data_type.name.as_str()) => {
-                Self::GeometricBytes(output.clone(), modes.binary)
-            }
+            T::Geometric => Self::GeometricBytes(output.clone(), modes.binary),
             T::Composite { .. } | T::Unknown => Self::OutputBytes(output.clone(), modes.binary),
         }
     }
@@ -114,7 +110,7 @@ impl Type {
     /// Whether `include.unknown.datatypes=false` leaves a column of this type out.
     pub(crate) fn is_unknown_to_debezium(&self) -> bool {
         match &self.kind {
-            T::Composite { .. } | T::Unknown => true,
+            T::Composite { .. } | T::Geometric | T::Unknown => true,
             T::Array { element, .. } => element.is_domain || element.is_unknown_to_debezium(),
             _ => false,
         }

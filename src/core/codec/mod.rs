@@ -26,7 +26,7 @@ use std::rc::Rc;
 
 pub use mask::Mask;
 pub use mismatch::SchemaMismatch;
-pub use temporal::{MICROS_FROM_1970_TO_2000, record_millis};
+pub use temporal::{MICROS_FROM_1970_TO_2000, record_millis, write_instant};
 pub use writer::{Loss, Scratch, Writer, binary, binary_len};
 
 use crate::datum::{bytes_at, f32_at, f64_at, i16_at, i32_at, i64_at, u8_at, u32_at};

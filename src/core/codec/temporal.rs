@@ -206,6 +206,18 @@ fn write_iso(out: &mut Vec<u8>, micros: i64, unit: Unit, fraction: Fraction) {
     }
 }
 
+/// Writes a time in UTC to the millisecond. `micros` counts from 1970.
+#[inline(never)]
+pub fn write_instant(out: &mut Vec<u8>, micros: i64) {
+    out.push(b'"');
+    super::calendar::write_timestamp(
+        out,
+        micros.saturating_sub(MICROS_FROM_1970_TO_2000),
+        Fraction::Exactly(3),
+    );
+    out.extend_from_slice(b"Z\"");
+}
+
 /// A `timestamp` or `timestamptz` as Kafka's time of a record, which is never before 1970.
 pub fn record_millis(value: &[u8]) -> Option<i64> {
     let micros = i64_at(value, 0).ok()?.checked_add(MICROS_FROM_1970_TO_2000)?;

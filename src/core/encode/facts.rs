@@ -3,6 +3,7 @@
 use super::outgoing::Marks;
 use super::subject::Subject;
 use super::transaction::{Transaction, TransactionState};
+use crate::codec::write_instant;
 use crate::host::Host;
 use crate::json::{self, Repeated};
 use crate::record::Fact;
@@ -67,6 +68,17 @@ impl<'a> Facts<'a> {
         }
     }
 
+    /// Writes a number as a string. A null stays one.
+    #[inline(never)]
+    pub fn write_quoted(&mut self, out: &mut Vec<u8>, fact: Fact, subject: &Subject) {
+        let start = out.len();
+        self.write(out, fact, subject);
+        if out[start..] != *b"null" {
+            out.insert(start, b'"');
+            out.push(b'"');
+        }
+    }
+
     #[inline]
     pub fn write(&mut self, out: &mut Vec<u8>, fact: Fact, subject: &Subject) {
         let (transaction, state, host) = (self.transaction, self.state, self.host);
@@ -75,19 +87,22 @@ impl<'a> Facts<'a> {
         match fact {
             Fact::Lsn => json::integer(out, subject.at.lsn),
             Fact::CommitLsn => repeated(out, &mut stamps.commit_lsn, transaction.commit_lsn),
-            Fact::Sequence => {
+            Fact::Sequence | Fact::BareSequence => {
+                let quote = (fact == Fact::Sequence).then_some(b'"');
+                out.extend(quote);
                 // Debezium's first item is the previous commit, which a redelivery could not repeat. This one
                 // sorts the same way.
                 match transaction.commit_lsn {
                     Some(lsn) => {
-                        out.extend_from_slice(b"\"[\\\"");
+                        out.extend_from_slice(b"[\\\"");
                         stamps.commit_lsn.write(out, lsn);
                         out.extend_from_slice(b"\\\",\\\"");
                     }
-                    None => out.extend_from_slice(b"\"[null,\\\""),
+                    None => out.extend_from_slice(b"[null,\\\""),
                 }
                 json::integer(out, subject.at.lsn);
-                out.extend_from_slice(b"\\\"]\"");
+                out.extend_from_slice(b"\\\"]");
+                out.extend(quote);
             }
             Fact::Ordinal => json::integer(out, state.events),
             Fact::RecordIndex => json::integer(out, state.records),
@@ -131,6 +146,10 @@ impl<'a> Facts<'a> {
                 &mut stamps.commit_nanos,
                 transaction.commit_time.and_then(|micros| micros.checked_mul(1000)),
             ),
+            Fact::CommitTime => match transaction.commit_time {
+                Some(micros) => write_instant(out, micros),
+                None => json::null(out),
+            },
             Fact::NowMillis => stamps.now_millis.write(out, now() / 1000),
             Fact::NowMicros => json::integer(out, now()),
             Fact::NowNanos => json::integer(out, now().saturating_mul(1000)),

@@ -31,7 +31,7 @@ pub fn shrink(
     let Some(change) = subject.change else { return Err(Fault::TooBig.at("a logical message")) };
     let largest = largest.get_or_insert_with(|| measure(change, values, settings, host));
     if settings.oversize == Oversize::Error || largest.is_empty() {
-        let row = format!("with key {}", key_text(change, subject.kind.key_side(), values));
+        let row = format!("with key {}", key_text(change, subject.kind.key_side(), values, settings));
         return Err(match largest.last() {
             Some(value) => Fault::TooBig.at(&format!("{} {row}", change.plan.describe_column(value.index))),
             None => Error::new(
@@ -83,7 +83,7 @@ fn measure(change: &Change, values: &mut Values, settings: &Settings, host: &dyn
 }
 
 /// Shows the row's key. It is masked, since it goes into the server's log.
-fn key_text(change: &Change, side: Side, values: &mut Values) -> String {
+fn key_text(change: &Change, side: Side, values: &mut Values, settings: &Settings) -> String {
     let plan = change.plan;
     let key = if side == Side::Before { &plan.delete_key } else { &plan.key };
     let part = |&index: &usize| {
@@ -91,7 +91,8 @@ fn key_text(change: &Change, side: Side, values: &mut Values) -> String {
             text.map(|text| text[..text.floor_char_boundary(SHOWN_KEY_BYTES)].to_owned())
         };
         let value = values.trial(|values| values.text(change, side, index, shown));
-        format!("{}={}", plan.columns[index].name, value.ok().flatten().unwrap_or_else(|| "?".into()))
+        let value = value.ok().flatten().filter(|_| !settings.masks_field(&plan.columns[index].field));
+        format!("{}={}", plan.columns[index].name, value.unwrap_or_else(|| "?".into()))
     };
     format!("({})", key.iter().map(part).collect::<Vec<_>>().join(", "))
 }

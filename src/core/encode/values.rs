@@ -305,6 +305,21 @@ impl<'a> Values<'a> {
         result
     }
 
+    /// Replaces the last `len` bytes, which stand for a masked column, with null if the column is null.
+    #[inline(never)]
+    pub fn null_for_mask(&mut self, change: &Change, side: Side, index: usize, len: u32) {
+        let column = &change.plan.columns[index];
+        let is_null = match change.value(side, column) {
+            ColumnValue::Unlogged => column.fill.is_none(),
+            ColumnValue::Null => !matches!(column.mask.as_deref(), Some(Mask::Fixed(_))),
+            _ => false,
+        };
+        if is_null {
+            self.w.out.truncate(self.w.out.len().saturating_sub(len as usize));
+            json::null(self.w.out);
+        }
+    }
+
     /// Writes a new timestamp as Kafka's time of a record.
     pub fn millis(&mut self, change: &Change, index: usize) {
         match change.value(Side::After, &change.plan.columns[index]).bytes(self.host).and_then(record_millis)

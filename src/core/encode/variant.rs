@@ -5,7 +5,7 @@ use super::row::ColumnValue;
 use super::values::{ColumnFault, Values};
 use crate::codec::{Codec, Mask, SchemaMismatch};
 use crate::host::Host;
-use crate::options::{BinaryMode, Settings};
+use crate::options::{BinaryMode, Settings, UnavailableMode};
 use crate::record::{Needs, Side, Variant};
 
 /// Fills `variant` in with the row's answers to `needs`.
@@ -39,6 +39,9 @@ pub fn answer(
                 && !matches!(column.mask.as_deref(), Some(Mask::Fixed(_)))
         }));
     }
+    if needs.image_columns != [false; 2] {
+        add_absent_columns(change, needs, variant, settings, host);
+    }
     if needs.mismatches {
         for side in [Side::Before, Side::After] {
             for index in change.columns(side, host) {
@@ -50,6 +53,31 @@ pub fn answer(
         add_mismatches_outside_images(change, needs, variant, settings, host);
     }
     Ok(())
+}
+
+#[inline(never)]
+fn add_absent_columns(
+    change: &Change,
+    needs: Needs,
+    variant: &mut Variant,
+    settings: &Settings,
+    host: &dyn Host,
+) {
+    // A value that may yet be fetched needs its place.
+    let omits = settings.unavailable == UnavailableMode::Omit && settings.reselect.is_none();
+    for side in [Side::Before, Side::After].into_iter().filter(|&side| needs.image_columns[side as usize]) {
+        variant.lacks_before |= side == Side::Before && matches!(change.before, ImageColumns::Null);
+        // Both lists are in table order.
+        let mut present = change.columns(side, host).peekable();
+        for &index in &change.plan.sent {
+            let value = || change.value(side, &change.plan.columns[index]);
+            if present.next_if_eq(&index).is_none()
+                || (omits && matches!(value(), ColumnValue::Toasted | ColumnValue::Withheld))
+            {
+                variant.absent.push((side, index));
+            }
+        }
+    }
 }
 
 /// Adds the mismatches of a key's columns and of those that transforms take, whether or not an image has them.

@@ -270,6 +270,8 @@ pub enum TypeKind {
     Bit,
     VarBit,
     Point,
+    /// The other built-in shapes, such as `circle`.
+    Geometric,
     Hstore,
     Ltree,
     TsVector,

@@ -168,7 +168,7 @@ impl Given {
             return Ok(self);
         }
         let reader = OptionReader::new(&self);
-        let (masks, listed) = (super::masks::read(&reader)?, reader.patterns(&reader.or(STRICT_LIST, ""))?);
+        let (masks, listed) = (super::masks::read(&reader), reader.patterns(&reader.or(STRICT_LIST, ""))?);
         for name in retyped {
             if masks.columns.matches(name, cancel)? && !listed.matches(name, cancel)? {
                 self.add_pattern(STRICT_LIST.into(), &literal(name));

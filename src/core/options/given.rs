@@ -50,7 +50,9 @@ pub(super) struct GivenOption {
 pub struct Given {
     pub(super) entries: BTreeMap<String, GivenOption>,
     /// Given as JSON's null, which undoes a stored option.
-    unset: BTreeSet<String>,
+    pub(super) unset: BTreeSet<String>,
+    /// What became of the options that were given under former names.
+    pub(super) notices: Vec<String>,
     bytes: usize,
 }
 
@@ -62,7 +64,7 @@ impl Given {
     ) -> Result<Self> {
         let mut given = Self::default();
         let mut has_config = false;
-        for (name, value) in pairs {
+        for (name, value) in pairs.into_iter().filter(|(name, _)| !syntax::is_comment(name)) {
             // The cut falls between characters, so it can leave up to three bytes fewer.
             let at_limit =
                 name.len() == CLIENT_NAME_BYTES || (name.len() + 3 >= CLIENT_NAME_BYTES && !name.is_ascii());
@@ -81,6 +83,7 @@ impl Given {
                 given.add_json(value)?;
             }
         }
+        given.rename_older();
         Ok(given)
     }
 
@@ -88,6 +91,7 @@ impl Given {
     pub fn from_json(text: &str) -> Result<Self> {
         let mut given = Self::default();
         given.add_json(text)?;
+        given.rename_older();
         Ok(given)
     }
 
@@ -109,6 +113,7 @@ impl Given {
             .filter(|(name, _)| !overridden(name) && !self.unset.contains(name))
             .collect();
         self.entries.extend(kept);
+        self.notices.extend(stored.notices);
         self
     }
 
@@ -134,6 +139,9 @@ impl Given {
         check_size(text.len())?;
         let top = object(text.trim_start_matches('\u{feff}'))?;
         for (name, value) in syntax::unwrap_document(top, |config| object(config.get()))? {
+            if syntax::is_comment(&name) {
+                continue;
+            }
             if value.get() == "null" {
                 self.unset.insert(canonical(&name));
             } else {

@@ -47,6 +47,7 @@ keywords! {
     JsonMode { String = "string", Embed = "embed" }
     BigintMode { Number = "number", String = "string" }
     OtherTypes { Text = "text", Debezium = "debezium" }
+    VarbitMode { Padded = "padded", Debezium = "debezium" }
     HashAlgorithm {
         Md5 = "MD5",
         Sha1 = "SHA-1",
@@ -68,6 +69,11 @@ keywords! {
         RewriteWithTombstone = "rewrite-with-tombstone",
         DeleteToTombstone = "delete-to-tombstone",
     }
+    OlderDeleteHandling { Drop = "drop", Rewrite = "rewrite", None = "none" }
+    TruncateHandling { Skip = "skip", Include = "include" }
+    FieldSyntax { V1 = "V1", V2 = "V2" }
+    HeaderOperation { Copy = "copy", Move = "move" }
+    Serializer { Json = "json", Avro = "avro" }
     AutocreateMode { Disabled = "disabled", AllTables = "all_tables", Filtered = "filtered", NoTables = "no_tables" }
     NameAdjustment { None = "none", Avro = "avro", AvroUnicode = "avro_unicode" }
     PayloadExpansion { Exact = "exact", Debezium = "debezium" }

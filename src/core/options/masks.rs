@@ -55,24 +55,27 @@ fn algorithm(name: &OptionValue) -> Result<HashAlgorithm> {
 }
 
 /// Reads the rules in Debezium's order, since a column gets the first rule that names it.
-pub(super) fn read(reader: &OptionReader) -> Result<MaskRules> {
+pub(super) fn read(reader: &OptionReader) -> MaskRules {
     let (mut patterns, mut rules) = (Vec::new(), Vec::new());
-    let mut add = |name: &str, part: &str, rule: &dyn Fn(OptionValue) -> Result<MaskRule>| -> Result<()> {
+    let mut add = |name: &str, part: &str, rule: &dyn Fn(OptionValue) -> Result<MaskRule>| {
         let columns = reader.or(name, "");
-        for pattern in reader.each_pattern(&columns) {
-            patterns.push(pattern?);
+        let listed = reader.each_pattern(&columns).collect::<Result<Vec<_>>>();
+        match listed.and_then(|listed| Ok((listed, rule(OptionValue { name: columns.name, text: part })?))) {
+            Ok((listed, rule)) => {
+                patterns.extend(listed);
+                rules.push((patterns.len(), rule));
+            }
+            Err(error) => reader.refuse(error),
         }
-        rules.push((patterns.len(), rule(OptionValue { name: columns.name, text: part })?));
-        Ok(())
     };
     let lengths = |prefix| {
         reader.names_after(prefix).filter_map(|(name, rest)| Some((name, rest.strip_suffix(".chars")?)))
     };
     for (name, len) in lengths("column.truncate.to.") {
-        add(name, len, &|len| len.integer(i32::MAX as usize).map(MaskRule::Truncate))?;
+        add(name, len, &|len| len.integer(i32::MAX as usize).map(MaskRule::Truncate));
     }
     for (name, count) in lengths("column.mask.with.") {
-        add(name, count, &|count| count.integer(MAX_STARS).map(MaskRule::Stars))?;
+        add(name, count, &|count| count.integer(MAX_STARS).map(MaskRule::Stars));
     }
     for (name, rest) in reader.names_after("column.mask.hash.") {
         let Some((head, salt)) = salt_start(rest).map(|at| rest.split_at(at)) else { continue };
@@ -80,7 +83,7 @@ pub(super) fn read(reader: &OptionReader) -> Result<MaskRules> {
         let (of_utf8, word) = head.strip_prefix("v2.").map_or((false, head), |word| (true, word));
         add(name, word, &|word| {
             Ok(MaskRule::Hash(SaltedHash { algorithm: algorithm(&word)?, salt: salt.to_owned(), of_utf8 }))
-        })?;
+        });
     }
-    Ok(MaskRules { columns: patterns.into_iter().collect(), rules })
+    MaskRules { columns: patterns.into_iter().collect(), rules }
 }

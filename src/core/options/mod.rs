@@ -5,6 +5,9 @@
 
 mod budget;
 mod connector;
+mod converters;
+mod fields;
+mod flatten;
 mod former_names;
 mod given;
 mod key_columns;
@@ -14,6 +17,7 @@ mod logged;
 mod masks;
 mod named_columns;
 mod naming;
+mod older;
 mod operations;
 mod pattern;
 mod publications;
@@ -22,6 +26,7 @@ mod reader;
 mod reference;
 mod relation;
 mod reselect;
+mod section;
 mod settings;
 mod stored;
 pub mod syntax;
@@ -30,8 +35,13 @@ mod table;
 mod tests;
 mod transforms;
 mod unmatched;
+mod unread;
+mod values;
 
 pub use connector::is_set_aside;
+pub use converters::CloudEvents;
+pub use fields::{FieldEdit, FieldTransform, Inserted, InsertedField, Part, Replacements};
+pub use flatten::{AddedField, Flatten};
 pub use former_names::{FormerName, FormerNames};
 pub use given::{DOCUMENT_FIELDS, Given, normalize};
 pub use key_columns::KeyColumns;
@@ -44,12 +54,11 @@ pub use naming::Naming;
 pub use pattern::{Pattern, Rewrite};
 pub use publications::Publications;
 pub use reselect::{Reselect, ReselectOption};
-pub use settings::{ImageModes, Settings, ValueModes};
+pub use settings::Settings;
 pub use table::{OPTIONS, OptionType, Spec};
-pub use transforms::{
-    AddedField, Expansion, Flatten, Outbox, Place, Placement, Predicate, Router, Transform, TransformStep,
-};
+pub use transforms::{Expansion, Outbox, Place, Placement, Predicate, Router, Transform, TransformStep};
 pub use unmatched::Names;
+pub use values::{ImageModes, ValueModes};
 
 /// All names and values together.
 pub const MAX_OPTION_BYTES: usize = 1 << 20;

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use super::keywords::NameAdjustment;
-use super::reader::OptionReader;
+use super::reader::{OptionReader, OptionValue};
 use crate::error::{Code, Error, Result};
 use crate::model::TableName;
 
@@ -72,25 +72,38 @@ fn escaped_topic(name: &str) -> String {
     topic
 }
 
-impl Naming {
-    pub(super) fn read(reader: &OptionReader, prefix: &str) -> Result<Self> {
-        let part = |name| {
-            let value = reader.value(name);
-            Some(value.trimmed())
-                .filter(|part| part.bytes().all(fits_topic))
-                .ok_or_else(|| value.invalid("Use only letters, digits, \".\", \"_\" and \"-\"."))
-        };
-        let delimiter = part("topic.delimiter")?;
+fn topic_part<'a>(value: &OptionValue<'a>) -> Result<&'a str> {
+    Some(value.trimmed())
+        .filter(|part| part.bytes().all(fits_topic))
+        .ok_or_else(|| value.invalid("Use only letters, digits, \".\", \"_\" and \"-\"."))
+}
+
+impl Strategy {
+    fn read(reader: &OptionReader) -> Result<Self> {
         let given = reader.value("topic.naming.strategy");
         let class = format!(".{}", given.class_name());
         let known = STRATEGIES.into_iter().find(|known| known.class.to_ascii_lowercase().ends_with(&class));
-        let strategy = known.ok_or_else(|| {
+        known.ok_or_else(|| {
             Error::new(
                 Code::NotSupported,
                 format!("option \"{}\" names a class that is not supported", given.name),
                 "Use SchemaTopicNamingStrategy, DefaultTopicNamingStrategy, SchemaUnicodeTopicNamingStrategy or \
                  DefaultUnicodeTopicNamingStrategy, or route.topic.regex.",
             )
+        })
+    }
+}
+
+impl Naming {
+    pub(super) fn read(reader: &OptionReader, prefix: &str) -> Result<Self> {
+        let part = |name| reader.lenient(|| topic_part(&reader.value(name)));
+        let delimiter = part("topic.delimiter")?;
+        let strategy = reader.lenient(|| Strategy::read(reader))?;
+        let transaction_topic = topic(&[prefix, part("topic.transaction")?], delimiter);
+        let older_transaction_topic = reader.lenient(|| {
+            let Some(value) = reader.older("transaction.topic", "topic.transaction") else { return Ok(None) };
+            let whole = value.text.replace("${database.server.name}", &topic(&[prefix], ""));
+            topic_part(&OptionValue { text: &whole, ..value }).map(|whole| Some(topic(&[whole], "")))
         })?;
         Ok(Self {
             prefix: prefix.to_owned(),
@@ -98,13 +111,13 @@ impl Naming {
             strategy,
             // Debezium does not apply the delimiter to this one.
             message_topic: topic(&[prefix, "message"], "."),
-            transaction_topic: topic(&[prefix, part("topic.transaction")?], delimiter),
+            transaction_topic: older_transaction_topic.unwrap_or(transaction_topic),
             heartbeat_topic: match (part("topic.heartbeat.name")?, part("topic.heartbeat.prefix")?) {
                 ("", start) => topic(&[start, prefix], delimiter),
                 (whole, _) => topic(&[whole], ""),
             },
-            schemas: reader.value("schema.name.adjustment.mode").keyword()?,
-            fields: reader.value("field.name.adjustment.mode").keyword()?,
+            schemas: reader.keyword("schema.name.adjustment.mode")?,
+            fields: reader.keyword("field.name.adjustment.mode")?,
         })
     }
 

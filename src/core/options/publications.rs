@@ -27,7 +27,7 @@ impl Publications {
                 "List up to {MAX_NAMES} names as SQL spells them, such as orders,\"Big Orders\"."
             ))
         })?;
-        let mode: AutocreateMode = reader.value("publication.autocreate.mode").keyword()?;
+        let mode: AutocreateMode = reader.keyword("publication.autocreate.mode")?;
         // Under `filtered` Debezium rewrites the publication to fit the lists, so they alone decide.
         if mode == AutocreateMode::Filtered {
             return Ok(None);

@@ -1,17 +1,19 @@
 //! Typed access to the given options, which remembers what was read so that the rest can be refused.
 
-use std::cell::RefCell;
+use std::cell::{Cell, Ref, RefCell};
 use std::collections::BTreeSet;
 
 use super::budget::PatternBudget;
-use super::connector;
-use super::given::{Given, normalize, shown};
+use super::given::{Given, GivenOption, normalize, shown};
 use super::keywords::{Keyword, Preset};
 use super::lists::{Filter, Patterns};
 use super::pattern::{Pattern, split_list};
-use super::syntax::{BOOLEANS, find_keyword};
+use super::syntax::{BOOLEANS, find_keyword, without_zero_fraction};
 use super::table::{OPTIONS, OptionType};
 use crate::error::{Error, Result};
+
+/// No more refusals, and no more notices, than this are reported.
+const MAX_REPORTED: usize = 100;
 
 pub struct OptionReader<'a> {
     given: &'a Given,
@@ -19,6 +21,12 @@ pub struct OptionReader<'a> {
     pub schemas: bool,
     asked: RefCell<BTreeSet<String>>,
     budget: PatternBudget,
+    /// While set, no option counts as given.
+    defaults_only: Cell<bool>,
+    /// The starts of the names that belong to something refused, each with its final dot.
+    passed_over: RefCell<BTreeSet<String>>,
+    refusals: RefCell<Vec<Error>>,
+    notices: RefCell<Vec<String>>,
 }
 
 /// One option's value, given or default.
@@ -36,12 +44,17 @@ impl<'a> OptionReader<'a> {
             schemas: false,
             asked: RefCell::default(),
             budget: PatternBudget::default(),
+            defaults_only: Cell::new(false),
+            passed_over: RefCell::default(),
+            refusals: RefCell::default(),
+            notices: RefCell::new(given.notices.clone()),
         }
     }
 
     pub fn given(&self, name: &str) -> Option<OptionValue<'a>> {
         self.asked.borrow_mut().insert(name.to_owned());
-        self.given.get(name).map(|text| OptionValue { name: shown(name), text })
+        let text = self.given.get(name).filter(|_| !self.defaults_only.get());
+        text.map(|text| OptionValue { name: shown(name), text })
     }
 
     pub fn or(&self, name: &str, default: &'a str) -> OptionValue<'a> {
@@ -56,7 +69,8 @@ impl<'a> OptionReader<'a> {
 
     /// An option that Kafka Connect documents give to their converters.
     pub fn converter_value(&self, name: &str) -> Result<OptionValue<'a>> {
-        let spellings = [name.to_owned(), format!("value.converter.{name}"), format!("key.converter.{name}")];
+        let of_values = if self.has_cloud_events() { "value.converter.json" } else { "value.converter" };
+        let spellings = [name.to_owned(), format!("{of_values}.{name}"), format!("key.converter.{name}")];
         let given: Vec<_> = spellings.iter().filter_map(|name| self.given(name)).collect();
         match given.iter().find(|other| normalize(other.text) != normalize(given[0].text)) {
             Some(other) => Err(contradiction(
@@ -70,7 +84,9 @@ impl<'a> OptionReader<'a> {
 
     /// The given names that start with `prefix`, each with the rest of its name.
     pub fn names_after(&self, prefix: &'a str) -> impl Iterator<Item = (&'a str, &'a str)> + use<'a> {
-        self.given.entries.keys().filter_map(move |name| Some((name.as_str(), name.strip_prefix(prefix)?)))
+        let is_hidden = self.defaults_only.get();
+        let names = self.given.entries.keys().filter(move |_| !is_hidden);
+        names.filter_map(move |name| Some((name.as_str(), name.strip_prefix(prefix)?)))
     }
 
     pub fn pattern(&self, name: &str, text: &str, ignore_case: bool) -> Result<Pattern> {
@@ -88,38 +104,82 @@ impl<'a> OptionReader<'a> {
 
     /// Reads `<subject>.include.list` or `<subject>.exclude.list`. An empty list counts as not given.
     pub fn filter(&self, subject: &str) -> Result<Filter> {
-        let [include, exclude] =
-            ["include", "exclude"].map(|word| self.or(&format!("{subject}.{word}.list"), ""));
-        match (self.patterns(&include)?, self.patterns(&exclude)?) {
+        let [include, exclude] = ["include", "exclude"].map(|word| format!("{subject}.{word}.list"));
+        let list = |name| self.lenient(|| self.patterns(&self.or(name, "")));
+        match (list(&include)?, list(&exclude)?) {
             (included, excluded) if included.is_empty() => Ok(Filter::Exclude(excluded)),
             (included, excluded) if excluded.is_empty() => Ok(Filter::Include(included)),
-            _ => Err(contradiction(&include.name, &exclude.name, "Give only one of them.")),
-        }
-    }
-
-    /// Refuses the first option that nothing has read.
-    pub fn finish(&self) -> Result<()> {
-        let asked = self.asked.borrow();
-        for (name, entry) in self.given.entries.iter().filter(|(name, _)| !asked.contains(*name)) {
-            if connector::accept(name, &entry.value)? {
-                continue;
+            (included, _) => {
+                self.refuse(contradiction(&include, &exclude, "Give only one of them."));
+                Ok(Filter::Include(included))
             }
-            let known = OPTIONS.iter().map(|spec| spec.name).chain(asked.iter().map(String::as_str));
-            let nearest = nearest(&shown(name), known).map(shown).unwrap_or_default();
-            return Err(Error::option(
-                format!("unknown option \"{}\"", shown(&entry.spelling)),
-                format!("Did you mean \"{nearest}\"? The view wal2cdc.options lists them all."),
-            ));
         }
-        Ok(())
     }
-}
 
-fn nearest<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
-    let likeness = |known: &str| {
-        strsim::normalized_damerau_levenshtein(word, known) + strsim::sorensen_dice(word, known)
-    };
-    known.map(|known| (likeness(known), known)).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, known)| known)
+    /// Reads some options. If they are refused, it notes that and gives their defaults, so that the rest get checked too.
+    pub fn lenient<T>(&self, read: impl Fn() -> Result<T>) -> Result<T> {
+        read().or_else(|error| {
+            self.refuse(error);
+            let before = self.defaults_only.replace(true);
+            let defaults = read();
+            self.defaults_only.set(before);
+            defaults
+        })
+    }
+
+    pub fn keyword<K: Keyword>(&self, name: &str) -> Result<K> {
+        self.lenient(|| self.value(name).keyword())
+    }
+
+    pub fn flag(&self, name: &str) -> Result<bool> {
+        self.lenient(|| self.value(name).boolean())
+    }
+
+    /// Notes a refusal for [`OptionReader::finish`].
+    pub fn refuse(&self, error: Error) {
+        let is_new = !self.refusals.borrow().iter().any(|noted| noted.message == error.message);
+        if is_new && !self.has_enough_refusals() {
+            self.refusals.borrow_mut().push(error);
+        }
+    }
+
+    pub(super) fn has_enough_refusals(&self) -> bool {
+        self.refusals.borrow().len() >= MAX_REPORTED
+    }
+
+    /// Keeps the options that start with `prefix` from being called unknown, once their owner is refused.
+    pub fn pass_over(&self, prefix: String) {
+        self.passed_over.borrow_mut().insert(prefix);
+    }
+
+    pub fn notice(&self, notice: String) {
+        let mut notices = self.notices.borrow_mut();
+        if notices.len() < MAX_REPORTED && !notices.contains(&notice) {
+            notices.push(notice);
+        }
+    }
+
+    pub(super) fn asked(&self) -> Ref<'_, BTreeSet<String>> {
+        self.asked.borrow()
+    }
+
+    /// Lists the options that nothing has read or passed over.
+    pub(super) fn unread(&self) -> Vec<(&'a String, &'a GivenOption)> {
+        let (asked, passed_over) = (self.asked(), self.passed_over.borrow());
+        let is_passed_over =
+            |name: &str| name.match_indices('.').any(|(at, _)| passed_over.contains(&name[..=at]));
+        self.given
+            .entries
+            .iter()
+            .filter(|(name, _)| !asked.contains(*name) && !is_passed_over(name))
+            .collect()
+    }
+
+    /// Gives the notices, or one error with all that is refused, which includes the options that nothing has read.
+    pub fn finish(&self) -> Result<Vec<String>> {
+        self.judge_unread();
+        Error::of_all(self.refusals.take()).map_or_else(|| Ok(self.notices.take()), Err)
+    }
 }
 
 pub fn contradiction(first: &str, second: &str, hint: &str) -> Error {
@@ -159,13 +219,13 @@ impl<'a> OptionValue<'a> {
     }
 
     pub fn integer(&self, most: usize) -> Result<usize> {
-        let number = self.trimmed().parse().ok().filter(|number| *number <= most);
+        let number = without_zero_fraction(self.trimmed()).parse().ok().filter(|number| *number <= most);
         number.ok_or_else(|| self.invalid(format!("Use a whole number from 0 to {most}.")))
     }
 
     /// Reads a size with PostgreSQL's units, which are powers of 1024.
     pub fn bytes(&self, least: usize, most: usize) -> Result<usize> {
-        let text = self.trimmed().to_ascii_lowercase();
+        let text = without_zero_fraction(self.trimmed()).to_ascii_lowercase();
         let (digits, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
         let power = ["b", "kb", "mb", "gb"].iter().position(|known| unit.is_empty() || unit.trim() == *known);
         let bytes = digits

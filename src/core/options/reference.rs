@@ -1,6 +1,6 @@
 //! Keeps the tables of docs/options.md in step with the code. Each follows a comment that says what it lists.
 
-use super::connector::{REFUSED, SET_ASIDE};
+use super::connector::{LEFT_OVER, REFUSED, SET_ASIDE};
 use super::{OPTIONS, OptionType, Preset, Spec};
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/options.md");
@@ -48,6 +48,7 @@ fn generated(marker: &str, starts: &[usize]) -> Option<String> {
     }
     match marker {
         "<!-- set aside -->" => Some(code(SET_ASIDE).replace(".`", ".*`") + "\n"),
+        "<!-- left over -->" => Some(code(LEFT_OVER).replace(".`", ".*`") + "\n"),
         "<!-- refused -->" => {
             let rows = REFUSED
                 .iter()

@@ -29,6 +29,7 @@ impl Settings {
             self.match_partitions = true;
         }
         self.format = Format::Record;
+        self.cloud_events = None;
         self.envelope = Envelope::Compact;
         self.naming.fields = NameAdjustment::None;
         self.oversize = Oversize::Error;

@@ -1,8 +1,7 @@
 //! Checked options in the form that plans and the encoder use.
 
-use rustc_hash::FxHashMap;
-
-use super::connector::{self, STRING_CONVERTER};
+use super::converters::CloudEvents;
+use super::fields::{FieldEdit, FieldTransform};
 use super::former_names::FormerNames;
 use super::given::{Given, normalize};
 use super::key_columns::KeyColumns;
@@ -15,14 +14,13 @@ use super::publications::Publications;
 use super::reader::{OptionReader, OptionValue, contradiction};
 use super::reselect::Reselect;
 use super::transforms::{self, Transform, TransformStep};
+use super::values::{ImageModes, ValueModes};
 use super::{MAX_BATCH_BYTES, MAX_EVENT_BYTES};
 use crate::envelope::{COMPACT_SOURCE, DEBEZIUM_SOURCE};
 use crate::error::{Error, Result};
-use crate::host::Cancel;
 use crate::model::Operations;
 
 const CONNECTOR_CLASS: &str = "io.debezium.connector.postgresql.PostgresConnector";
-const CONVERTERS: [&str; 2] = ["key.converter", "value.converter"];
 const MAX_PLACEHOLDER_BYTES: usize = 1024;
 
 pub struct Settings {
@@ -45,6 +43,8 @@ pub struct Settings {
     pub value_schemas: bool,
     /// Whether a row that its table's schema misdescribes gets that schema all the same.
     pub fixed_schemas: bool,
+    /// With this, the schema of a value is that of its `data`.
+    pub cloud_events: Option<CloudEvents>,
 
     pub before: ImageModes<BeforeImage>,
     pub after: ImageModes<AfterImage>,
@@ -96,134 +96,124 @@ pub struct Settings {
     pub outbox_tables: Patterns,
     pub outbox_prefixes: Patterns,
     pub transforms: Vec<TransformStep>,
-}
 
-#[derive(Clone, Copy)]
-pub struct ValueModes {
-    pub decimal: DecimalMode,
-    pub decimal_format: DecimalFormat,
-    pub money_scale: Option<u8>,
-    pub time: TimeMode,
-    pub interval: IntervalMode,
-    pub binary: BinaryMode,
-    pub hstore: HstoreMode,
-    pub json: JsonMode,
-    pub bigint: BigintMode,
-    pub other_types: OtherTypes,
-    /// Whether values must fit a Kafka Connect schema.
-    pub described: bool,
-}
-
-/// An image mode, and the tables that get another.
-pub struct ImageModes<Mode> {
-    pub general: Mode,
-    /// With the option's name.
-    pub exceptions: Vec<(String, Patterns, Mode)>,
+    /// For the log: the options that are from an earlier release of Debezium, or have no effect.
+    pub notices: Vec<String>,
 }
 
 impl Settings {
     /// Checks the options, and fills in their defaults. `slot` is the default `topic.prefix`.
+    ///
+    /// The error names all that is refused. [`Error::refusals`] gives them one by one.
     pub fn resolve(given: &Given, slot: &str) -> Result<Self> {
         let mut reader = OptionReader::new(given);
-        let is_connector = reader.given("connector.class").map(check_connector).transpose()?.is_some();
-        reader.preset =
-            reader.or("defaults", if is_connector { "debezium" } else { "readable" }).keyword()?;
-        let schemas = reader.or("schemas.enable", if is_connector { "true" } else { "false" });
-        let key_schemas = reader.or("key.converter.schemas.enable", schemas.text);
-        let value_schemas = reader.or("value.converter.schemas.enable", schemas.text);
-        schemas.boolean()?;
-        let [string_key, string_value] =
-            CONVERTERS.map(|name| given.get(name).map(str::trim) == Some(STRING_CONVERTER));
-        let (key_schemas, value_schemas) =
-            (key_schemas.boolean()? && !string_key, value_schemas.boolean()? && !string_value);
+        let class = reader.given("connector.class");
+        let is_connector = class.is_some();
+        if let Some(Err(error)) = class.map(check_connector) {
+            reader.refuse(error);
+        }
+        let preset = if is_connector { "debezium" } else { "readable" };
+        reader.preset = reader.lenient(|| reader.or("defaults", preset).keyword())?;
+        let [key_schemas, value_schemas] = reader.read_schemas(is_connector)?;
         reader.schemas = key_schemas || value_schemas;
 
         let r = &reader;
-        let flag = |name| r.value(name).boolean();
-        let outbox_tables = r.patterns(&r.value("outbox.table"))?;
-        let outbox_prefixes = r.patterns(&r.value("outbox.prefix"))?;
-        let topic_prefix = topic_prefix(&r.or("topic.prefix", slot))?;
+        let flag = |name| r.flag(name);
+        let patterns = |name| r.lenient(|| r.patterns(&r.value(name)));
+        let outbox_tables = patterns("outbox.table")?;
+        let outbox_prefixes = patterns("outbox.prefix")?;
+        let has_outbox =
+            ["outbox.table", "outbox.prefix"].iter().any(|name| r.value(name).list().next().is_some());
+        let topic_prefix =
+            r.lenient(|| topic_prefix(&r.topic_prefix().unwrap_or_else(|| r.or("topic.prefix", slot))))?;
         let mut settings = Self {
-            format: r.value("format").keyword()?,
-            envelope: r.value("envelope").keyword()?,
+            format: r.keyword("format")?,
+            envelope: r.keyword("envelope")?,
             source_fields: source_fields(r)?,
             source_position: flag("source.position")?,
             record_position: flag("record.position")?,
             record_source: flag("record.source")?,
             record_transaction: flag("record.transaction")?,
             record_relation: flag("record.relation")?,
-            reselect: Reselect::read(r)?,
+            reselect: r.lenient(|| Reselect::read(r))?,
             naming: Naming::read(r, &topic_prefix)?,
             topic_prefix,
-            batch_bytes: r.value("batch.bytes").bytes(0, MAX_BATCH_BYTES)?,
-            max_event_bytes: r.value("max.event.bytes").bytes(1, MAX_EVENT_BYTES)?,
-            oversize: r.value("oversize.handling").keyword()?,
+            batch_bytes: r.lenient(|| r.value("batch.bytes").bytes(0, MAX_BATCH_BYTES))?,
+            max_event_bytes: r.lenient(|| r.value("max.event.bytes").bytes(1, MAX_EVENT_BYTES))?,
+            oversize: r.keyword("oversize.handling")?,
             key_schemas,
             value_schemas,
             fixed_schemas: flag("record.fixed.schemas")?,
-            before: ImageModes::read(r, "before.image")?,
-            after: ImageModes::read(r, "after.image")?,
-            missing_image: r.value("before.image.missing").keyword()?,
+            cloud_events: CloudEvents::read(r)?,
+            before: r.lenient(|| ImageModes::read(r, "before.image"))?,
+            after: r.lenient(|| ImageModes::read(r, "after.image"))?,
+            missing_image: r.keyword("before.image.missing")?,
             fill_before: flag("before.image.fill")?,
-            key_change: r.value("key.change").keyword()?,
-            key_fallback: r.value("key.fallback").keyword()?,
-            key_columns: KeyColumns::read(r)?,
-            placeholder: placeholder(&r.value("unavailable.value.placeholder"))?,
-            unavailable: r.value("unavailable.value.mode").keyword()?,
+            key_change: r.keyword("key.change")?,
+            key_fallback: r.keyword("key.fallback")?,
+            key_columns: r.lenient(|| KeyColumns::read(r))?,
+            placeholder: r.lenient(|| placeholder(&r.value("unavailable.value.placeholder")))?,
+            unavailable: r.keyword("unavailable.value.mode")?,
             schemas: r.filter("schema")?,
             tables: r.filter("table")?,
             columns: r.filter("column")?,
-            strict_columns: r.patterns(&r.value("column.strict.list"))?,
-            unmatched_rules: r.value("column.rules.unmatched").keyword()?,
-            publications: Publications::read(r)?,
+            strict_columns: patterns("column.strict.list")?,
+            unmatched_rules: r.keyword("column.rules.unmatched")?,
+            publications: r.lenient(|| Publications::read(r))?,
             generated_columns: flag("include.generated.columns")?,
             unknown_types: flag("include.unknown.datatypes")?,
             materialized_views: flag("include.materialized.views")?,
             via_partition_root: flag("publish.via.partition.root")?,
             via_inheritance_root: flag("publish.via.inheritance.root")?,
             match_partitions: flag("table.list.matches.partitions")?,
-            skipped: Operations::read(&r.value("skipped.operations"))?,
-            unseen: Operations::read(&r.or("skipped.operations", ""))?,
+            skipped: r.lenient(|| r.skipped_operations())?,
+            unseen: r.lenient(|| Operations::read(&r.or("skipped.operations", "")))?,
             skip_unchanged: flag("skip.messages.without.change")?,
             tombstones: flag("tombstones.on.delete")?,
-            origin: r.value("origin").keyword()?,
+            origin: r.keyword("origin")?,
             message_prefixes: message_prefixes(r)?,
             schema_changes: flag("include.schema.changes")?,
             backfill_markers: flag("backfill.markers")?,
-            logged_tables: logged::read(r)?,
+            logged_tables: r.lenient(|| logged::read(r))?,
             transaction_metadata: flag("provide.transaction.metadata")?,
             filtered_transactions: flag("include.filtered.transactions")?,
-            heartbeat_ms: r.value("heartbeat.interval.ms").integer(i32::MAX as usize)?,
+            heartbeat_ms: r.lenient(|| r.value("heartbeat.interval.ms").integer(i32::MAX as usize))?,
             streaming: flag("streaming")?,
             two_phase: flag("two.phase")?,
             modes: ValueModes::read(r)?,
-            null_as_default: r.converter_value("replace.null.with.default")?.boolean()?,
-            masks: masks::read(r)?,
+            null_as_default: r.lenient(|| r.converter_value("replace.null.with.default")?.boolean())?,
+            masks: masks::read(r),
             former_names: FormerNames::default(),
-            described_columns: r.patterns(&r.value("column.propagate.source.type"))?,
-            described_types: r.patterns(&r.value("datatype.propagate.source.type"))?,
-            transforms: transforms::read(r, !outbox_tables.is_empty() || !outbox_prefixes.is_empty())?,
+            described_columns: patterns("column.propagate.source.type")?,
+            described_types: patterns("datatype.propagate.source.type")?,
+            transforms: transforms::read(r, has_outbox)?,
             outbox_tables,
             outbox_prefixes,
+            notices: Vec::new(),
         };
-        settings.check_converters(&reader)?;
-        // Before a post-processor's own settings are refused as unknown.
-        reader
-            .given("post.processors")
-            .map(|names| connector::accept(&names.name, names.text))
-            .transpose()?;
-        reader.finish()?;
-        if settings.record_relation {
-            return settings.keep_rows_whole(&reader).map(|()| settings);
+        reader.check_converters(&settings.transforms);
+        let together = if settings.record_relation {
+            settings.keep_rows_whole(&reader)
+        } else {
+            settings.check_preset(reader.preset).and_then(|()| settings.check_together())
+        };
+        // A default that stands in for a refused value may contradict the rest, so that comes first.
+        settings.notices = reader.finish()?;
+        together.map(|()| settings)
+    }
+
+    fn check_preset(&self, preset: Preset) -> Result<()> {
+        let events =
+            [(self.schema_changes, "include.schema.changes"), (self.backfill_markers, "backfill.markers")];
+        match events.iter().find(|(is_sent, _)| *is_sent && preset == Preset::Flink) {
+            Some((_, name)) => Err(contradiction(name, "defaults", "Flink takes row events only.")),
+            None => Ok(()),
         }
-        if settings.schema_changes && reader.preset == Preset::Flink {
-            return Err(contradiction("include.schema.changes", "defaults", "Flink takes row events only."));
-        }
-        if settings.backfill_markers && reader.preset == Preset::Flink {
-            return Err(contradiction("backfill.markers", "defaults", "Flink takes row events only."));
-        }
-        settings.check_together()?;
-        Ok(settings)
+    }
+
+    /// Gives each of [`Settings::notices`] as a warning.
+    pub fn warnings(&self) -> impl Iterator<Item = Error> {
+        self.notices.iter().map(|notice| Error::option(notice, "Update the options to end this warning."))
     }
 
     pub fn has_schemas(&self) -> bool {
@@ -247,15 +237,12 @@ impl Settings {
         self.null_as_default || self.transforms.iter().any(rewrites)
     }
 
-    /// Refuses a converter that does not write JSON. Only an outbox has a key or value that is one string.
-    fn check_converters(&self, reader: &OptionReader) -> Result<()> {
-        let has_outbox = self.transforms.iter().any(|step| matches!(step.transform, Transform::Outbox(_)));
-        for converter in CONVERTERS.iter().filter_map(|name| reader.given(name)) {
-            if !(has_outbox && converter.trimmed() == STRING_CONVERTER) {
-                connector::accept(&converter.name, converter.text)?;
-            }
-        }
-        Ok(())
+    /// Whether a `MaskField` names this field.
+    pub(crate) fn masks_field(&self, field: &str) -> bool {
+        self.transforms.iter().any(|step| {
+            matches!(&step.transform, Transform::Fields(FieldTransform { edit: FieldEdit::Mask { fields, .. }, .. })
+                if fields.contains(field))
+        })
     }
 
     /// Refuses settings that contradict each other.
@@ -271,11 +258,24 @@ impl Settings {
             let hint = format!("A Kafka Connect schema cannot describe this mode. Set {name} to {choices}.");
             return Err(contradiction("schemas.enable", name, &hint));
         }
-        let drops_source =
-            |step: &TransformStep| matches!(step.transform, Transform::Flatten(_) | Transform::Outbox(_));
-        if self.streaming && self.transforms.iter().any(drops_source) {
+        let drops_source = self.transforms.iter().any(|step| step.transform.may_drop_source());
+        if self.cloud_events.is_some() && drops_source {
             return Err(Error::option(
-                "option \"streaming\" cannot be used with a flatten or outbox transform",
+                "CloudEventsConverter cannot be used with a transform that takes the envelope's source away",
+                "A CloudEvent is made of the whole envelope. Remove the transform, or value.converter.",
+            ));
+        }
+        if self.cloud_events.is_some() && (self.streaming || self.two_phase) {
+            let name = if self.streaming { "streaming" } else { "two.phase" };
+            return Err(contradiction(
+                "value.converter",
+                name,
+                "No CloudEvent tells a transaction's outcome.",
+            ));
+        }
+        if self.streaming && drops_source {
+            return Err(Error::option(
+                "option \"streaming\" cannot be used with a flatten or outbox transform, or another that drops source",
                 "Their events lack source.lsn, which tells what a STREAM_ABORT takes back. Pass streaming=false.",
             ));
         }
@@ -305,7 +305,7 @@ fn check_connector(class: OptionValue) -> Result<()> {
 }
 
 fn source_fields(reader: &OptionReader) -> Result<&'static [&'static str]> {
-    Ok(match reader.value("envelope").keyword()? {
+    Ok(match reader.keyword("envelope")? {
         Envelope::Compact => logged::source_fields(reader).unwrap_or(&COMPACT_SOURCE),
         Envelope::Debezium => &DEBEZIUM_SOURCE,
     })
@@ -337,60 +337,4 @@ fn message_prefixes(reader: &OptionReader) -> Result<Filter> {
         },
         filter => filter,
     })
-}
-
-impl ValueModes {
-    fn read(r: &OptionReader) -> Result<Self> {
-        Ok(Self {
-            decimal: r.value("decimal.handling.mode").keyword()?,
-            decimal_format: r.converter_value("decimal.format")?.keyword()?,
-            money_scale: r
-                .given("money.fraction.digits")
-                .map(|digits| digits.integer(18))
-                .transpose()?
-                .map(|digits| digits as u8),
-            time: r.value("time.precision.mode").keyword()?,
-            interval: r.value("interval.handling.mode").keyword()?,
-            binary: r.value("binary.handling.mode").keyword()?,
-            hstore: r.value("hstore.handling.mode").keyword()?,
-            json: r.value("json.handling.mode").keyword()?,
-            bigint: r.value("bigint.handling.mode").keyword()?,
-            other_types: r.value("other.types.mode").keyword()?,
-            described: r.schemas,
-        })
-    }
-}
-
-impl<Mode: Keyword> ImageModes<Mode> {
-    fn read(reader: &OptionReader, option: &str) -> Result<Self> {
-        let mut images = Self { general: reader.value(option).keyword()?, exceptions: Vec::new() };
-        // For each pattern so far, the exception that lists it.
-        let mut listed = FxHashMap::default();
-        for (word, mode) in Mode::WORDS.iter().zip(Mode::VALUES) {
-            let Some(value) = reader.given(&format!("{option}.{word}.tables")) else { continue };
-            let tables = reader.patterns(&value)?;
-            for table in tables.list() {
-                let first = *listed.entry(table.text.to_ascii_lowercase()).or_insert(images.exceptions.len());
-                if let Some((other, ..)) = images.exceptions.get(first) {
-                    return Err(contradiction(
-                        other,
-                        &value.name,
-                        &format!("List {} in only one of them.", table.text),
-                    ));
-                }
-            }
-            images.exceptions.push((value.name, tables, *mode));
-        }
-        Ok(images)
-    }
-
-    /// The mode of the table with these names. Of several lists that name it, the first by mode wins.
-    pub fn of(&self, names: &[String], cancel: impl Cancel) -> Result<Mode> {
-        for (_, tables, mode) in &self.exceptions {
-            if tables.matches_any(names, cancel)? {
-                return Ok(*mode);
-            }
-        }
-        Ok(self.general)
-    }
 }

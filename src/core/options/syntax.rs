@@ -17,6 +17,22 @@ pub fn find_keyword<'a>(words: impl IntoIterator<Item = &'a str>, text: &str) ->
     words.into_iter().position(|word| normalize(word) == text)
 }
 
+/// Whether a key stands for a comment, which JSON lacks: `_comment`, `//`, `# note`, `comment2` and the like.
+pub fn is_comment(key: &str) -> bool {
+    let key = key.trim();
+    let word = key.trim_end_matches(|c: char| c.is_ascii_digit() || "_-. ".contains(c));
+    ["_", "//", "/*", "#"].iter().any(|start| key.starts_with(start))
+        || ["comment", "comments", "$comment", "description"].iter().any(|it| word.eq_ignore_ascii_case(it))
+}
+
+/// Takes the fraction off a whole number such as `10000.0`, which tools that know only floats write.
+pub fn without_zero_fraction(number: &str) -> &str {
+    match number.split_once('.') {
+        Some((whole, zeros)) if !zeros.is_empty() && zeros.bytes().all(|digit| digit == b'0') => whole,
+        _ => number,
+    }
+}
+
 /// Gives a JSON string, number or boolean as text, and a list of strings joined with commas. `None` for the rest.
 pub fn value_text(json: &str) -> Option<String> {
     match json.as_bytes().first() {

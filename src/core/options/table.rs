@@ -101,7 +101,7 @@ pub static OPTIONS: &[Spec] = &[
     boolean("record.relation", "false", "For the relay's own reading: gives whole rows as PostgreSQL's text, with their table's description, for a copy."),
     boolean("record.fixed.schemas", "false", "For the relay's own reading: gives every row its table's usual schema, even a row that does not fit it."),
     option("record.reselect", Json, "", "For the relay's own reading: marks the values that its reselect post-processor is to fetch."),
-    option("topic.prefix", Text, "", "source.name and the start of each topic. By default the slot's name."),
+    option("topic.prefix", Text, "", "source.name and the start of each topic. By default database.server.name, or else the slot's name."),
     option("topic.delimiter", Text, ".", "What joins the parts of a topic."),
     option("topic.naming.strategy", Text, "io.debezium.schema.SchemaTopicNamingStrategy", "DefaultTopicNamingStrategy leaves the schema out of a table's topic. SchemaUnicodeTopicNamingStrategy and DefaultUnicodeTopicNamingStrategy write _ and what Kafka refuses as _uXXXX."),
     option("topic.transaction", Text, "transaction", "The last part of the topic of BEGIN and END."),
@@ -170,6 +170,7 @@ pub static OPTIONS: &[Spec] = &[
     keyword::<JsonMode>("json.handling.mode", "string", "json and jsonb: a string, or nested in the event."),
     keyword::<BigintMode>("bigint.handling.mode", "number", "bigint: exact digits, or a string for readers that would round them."),
     keyword::<OtherTypes>("other.types.mode", "text", "Bits, points, PostGIS, vectors, composites and unknown types: text and objects, or Debezium's forms.").debezium("debezium"),
+    keyword::<VarbitMode>("varbit.handling.mode", "padded", "varbit in Debezium's form: with a zero byte for each leading zero, or in Debezium's own bytes, which lose those."),
     boolean("include.unknown.datatypes", "true", "Sends columns of the types that Debezium does not know.").debezium("false"),
     boolean("replace.null.with.default", "true", "Whether a filled before image has a nullable column's default. A real NULL always stays."),
 

@@ -87,3 +87,74 @@ fn patterns_match_whole_names_in_any_case() {
         assert_eq!(tables.allows(name, NoCancel).unwrap(), allowed, "{name}");
     }
 }
+
+fn document(json: &str) -> Result<Settings> {
+    Settings::resolve(&Given::from_json(json)?, "slot")
+}
+
+#[test]
+fn comments_and_whole_floats_are_accepted() {
+    let json = r##"{"_comment": "a", "_comment": {"b": 1}, "//": "c", "# table.include.list": "(", "comment2": [1],
+        "heartbeat.interval.ms": 10000.0, "batch.bytes": "1024.00"}"##;
+    let settings = document(json).unwrap();
+    assert_eq!((settings.heartbeat_ms, settings.batch_bytes, settings.notices.len()), (10_000, 1024, 0));
+    assert!(refusal(&[("heartbeat.interval.ms", "10000.5")]).contains("whole number"));
+}
+
+#[test]
+fn an_unlisted_transform_gets_a_notice_and_a_near_miss_an_error() {
+    let with = |name: &str| {
+        settings(&[
+            ("transforms", "unwrap"),
+            ("transforms.unwrap.type", "ExtractNewRecordState"),
+            (name, "x"),
+        ])
+    };
+    for name in
+        ["transforms.route.regex", "transforms.unwrap_2.type", "predicates.p.pattern", "bootstrap.servers"]
+    {
+        assert_eq!(with(name).unwrap().notices.len(), 1, "{name}");
+    }
+    for name in
+        ["transforms.unwarp.add.fields", "transforms.unwrap.add.feilds", "transform.a.type", "table.whitelst"]
+    {
+        assert!(with(name).err().unwrap().message.starts_with("unknown option"), "{name}");
+    }
+}
+
+#[test]
+fn each_refusal_is_reported_once_and_brings_no_others() {
+    let mistakes = [
+        ("format", "recrod"),
+        ("topic.delimiter", "/"),
+        ("topic.naming.strategy", "com.example.Names"),
+        ("table.include.list", "("),
+        ("column.mask.with.x.chars", "a"),
+        ("transforms.a.type", "com.example.MaskField$Value"),
+        ("transforms.b.delete.handling.mode", "keep"),
+        ("predicates.p.type", "com.example.Predicate"),
+        ("converters", "money"),
+        ("tabel", "t"),
+    ];
+    let sound = [
+        ("record.position", "true"),
+        ("topic.transaction", "tx"),
+        ("transforms", "a,b"),
+        ("transforms.a.fields", "x"),
+        ("transforms.b.type", "ExtractNewRecordState"),
+        ("transforms.b.predicate", "p"),
+        ("predicates", "p"),
+        ("predicates.p.size", "1"),
+        ("money.type", "com.example.Money"),
+    ];
+    let error = settings(&[&mistakes[..], &sound[..]].concat()).err().unwrap();
+    assert_eq!(error.refusals().len(), mistakes.len(), "{error}");
+    assert!(mistakes.iter().all(|(name, _)| error.message.contains(&format!("\"{name}\""))), "{error}");
+}
+
+#[test]
+fn an_older_list_overrides_a_stored_one() {
+    let stored = Given::from_json(r#"{"table.exclude.list": "a"}"#).unwrap();
+    let given = Given::from_json(r#"{"table.whitelist": "a"}"#).unwrap().over(stored);
+    assert!(Settings::resolve(&given, "slot").unwrap().tables.allows("a", NoCancel).unwrap());
+}

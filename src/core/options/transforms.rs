@@ -1,16 +1,15 @@
 //! The settings of transforms and predicates, under Kafka Connect's spelling or the short one.
 
+use super::fields::FieldTransform;
+use super::flatten::{self, Flatten};
 use super::given::normalize;
-use super::keywords::{
-    DeleteHandling, InvalidOperation, MissingField, NameAdjustment, NullMembers, PayloadExpansion,
-};
+use super::keywords::{InvalidOperation, MissingField, NameAdjustment, NullMembers, PayloadExpansion};
 use super::pattern::{Pattern, Rewrite};
 use super::reader::{OptionReader, OptionValue};
-use crate::envelope;
+use super::section::{Section, bounded_list};
 use crate::error::{Code, Error, Result};
 
 const MAX_STEPS: usize = 100;
-const MAX_ADDED_FIELDS: usize = 100;
 
 pub struct TransformStep {
     pub transform: Transform,
@@ -24,6 +23,18 @@ pub enum Transform {
     Route(Box<Router>),
     /// Kafka's `Filter`.
     Drop,
+    Fields(FieldTransform),
+}
+
+impl Transform {
+    /// Whether an envelope can come out without its `source`.
+    pub fn may_drop_source(&self) -> bool {
+        match self {
+            Self::Flatten(_) | Self::Outbox(_) => true,
+            Self::Route(_) | Self::Drop => false,
+            Self::Fields(fields) => fields.may_drop_source(),
+        }
+    }
 }
 
 pub enum Predicate {
@@ -32,27 +43,6 @@ pub enum Predicate {
     IsTombstone,
     /// What `outbox.table` and `outbox.prefix` name.
     IsOutbox,
-}
-
-/// The settings of `ExtractNewRecordState`.
-pub struct Flatten {
-    pub deletes: DeleteHandling,
-    pub fills_nullable: bool,
-    pub route_by: Option<String>,
-    pub fields: Vec<AddedField>,
-    pub headers: Vec<AddedField>,
-}
-
-impl DeleteHandling {
-    pub fn rewrites(self) -> bool {
-        matches!(self, Self::Rewrite | Self::RewriteWithTombstone)
-    }
-}
-
-pub struct AddedField {
-    /// Such as `op` or `source.lsn`.
-    pub path: String,
-    pub name: String,
 }
 
 /// The settings of `EventRouter`. The strings are column names.
@@ -101,61 +91,6 @@ pub struct Router {
     pub key_value: Option<Rewrite>,
 }
 
-/// The options under one prefix.
-struct Section<'r, 'a> {
-    reader: &'r OptionReader<'a>,
-    prefix: String,
-}
-
-impl<'a> Section<'_, 'a> {
-    fn or(&self, setting: &str, default: &'a str) -> OptionValue<'a> {
-        self.reader.or(&format!("{}.{setting}", self.prefix), default)
-    }
-
-    fn optional(&self, setting: &str) -> Option<OptionValue<'a>> {
-        Some(self.or(setting, "")).filter(|value| !value.trimmed().is_empty())
-    }
-
-    fn required(&self, setting: &str) -> Result<OptionValue<'a>> {
-        self.optional(setting).ok_or_else(|| {
-            Error::option(
-                format!("option \"{}.{setting}\" is missing", self.prefix),
-                format!("\"{}\" needs it.", self.prefix),
-            )
-        })
-    }
-
-    fn text(&self, setting: &str, default: &'a str) -> String {
-        self.or(setting, default).trimmed().to_owned()
-    }
-
-    fn rewrite(&self, regex: &OptionValue, replacement: &OptionValue) -> Result<Rewrite> {
-        Rewrite::new(self.reader.pattern(&regex.name, regex.trimmed(), false)?, replacement.trimmed())
-            .ok_or_else(|| {
-                replacement
-                    .invalid(format!("Each $ must name a group of \"{}\", as $1 or ${{name}}.", regex.name))
-            })
-    }
-
-    /// The class's own name, without its package.
-    fn class(&self) -> Result<(String, OptionValue<'a>)> {
-        let class = self.required("type")?;
-        // One version of each class is built in.
-        self.optional("plugin.version");
-        Ok((class.class_name(), class))
-    }
-
-    fn column(&self, setting: &str) -> Option<String> {
-        self.optional(setting).map(|name| name.trimmed().to_owned())
-    }
-
-    fn refuse(&self, setting: &str, hint: &str) -> Result<()> {
-        self.optional(setting).map_or(Ok(()), |given| {
-            Err(Error::new(Code::NotSupported, format!("option \"{}\" is not supported", given.name), hint))
-        })
-    }
-}
-
 fn unsupported(class: &OptionValue, choices: &str) -> Error {
     let message = format!("option \"{}\" names {}, which is not supported", class.name, class.trimmed());
     Error::new(Code::NotSupported, message, format!("Use {choices}."))
@@ -168,39 +103,42 @@ pub(super) fn read(reader: &OptionReader, has_outbox: bool) -> Result<Vec<Transf
     if let Some(long) = [&aliases, &predicates].into_iter().find(|list| list.list().count() > MAX_STEPS) {
         return Err(long.invalid(format!("List at most {MAX_STEPS}.")));
     }
-    let named_predicate = |alias: &str| predicate(&section(format!("predicates.{}", normalize(alias))));
+    let named_predicate = |alias: &str| section(format!("predicates.{}", normalize(alias))).read(predicate);
     for alias in predicates.list() {
-        named_predicate(alias)?;
+        named_predicate(alias);
     }
 
-    reader.value("payload.expansion.mode").keyword::<PayloadExpansion>()?;
+    reader.keyword::<PayloadExpansion>("payload.expansion.mode")?;
 
     let mut steps = Vec::new();
+    let mut add = |transform: Option<Transform>, predicate| {
+        steps.extend(transform.map(|transform| TransformStep { transform, predicate }));
+    };
     for alias in aliases.list() {
         let settings = section(format!("transforms.{}", normalize(alias)));
-        let applies_if = !settings.or("negate", "false").boolean()?;
-        let predicate = match settings.optional("predicate") {
+        let applies_if = !reader.lenient(|| settings.or("negate", "false").boolean())?;
+        let predicate = reader.lenient(|| match settings.optional("predicate") {
             Some(name) if predicates.list().any(|alias| normalize(alias) == normalize(name.text)) => {
-                Some((named_predicate(name.text)?, applies_if))
+                Ok(named_predicate(name.text))
             }
-            Some(name) => return Err(name.invalid("Name one of those in the option \"predicates\".")),
-            None => None,
-        };
-        steps.push(TransformStep { transform: transform(&settings)?, predicate });
+            Some(name) => Err(name.invalid("Name one of those in the option \"predicates\".")),
+            None => Ok(None),
+        })?;
+        add(settings.read(transform), predicate.map(|predicate| (predicate, applies_if)));
     }
     if has_outbox {
-        let transform = outbox(&section("outbox".into()), !reader.schemas, "optional_bytes")?;
-        steps.push(TransformStep { transform, predicate: Some((Predicate::IsOutbox, true)) });
+        let read = |settings: &Section| outbox(settings, !reader.schemas, "optional_bytes");
+        add(section("outbox".into()).read(read), Some((Predicate::IsOutbox, true)));
     }
     if reader.names_after("route.").next().is_some() {
-        steps.push(TransformStep { transform: logical_router(&section("route".into()))?, predicate: None });
+        add(section("route".into()).read(logical_router), None);
     }
     let has_settings = reader.names_after("flatten.").next().is_some();
-    if reader.or("flatten", if has_settings { "true" } else { "false" }).boolean()? {
-        steps.push(TransformStep {
-            transform: flatten(&section("flatten".into()))?,
-            predicate: Some((Predicate::IsOutbox, false)),
-        });
+    if reader.lenient(|| reader.or("flatten", if has_settings { "true" } else { "false" }).boolean())? {
+        add(
+            section("flatten".into()).read(|it| flatten::read(it, false).map(Transform::Flatten)),
+            Some((Predicate::IsOutbox, false)),
+        );
     }
     Ok(steps)
 }
@@ -208,7 +146,14 @@ pub(super) fn read(reader: &OptionReader, has_outbox: bool) -> Result<Vec<Transf
 fn transform(settings: &Section) -> Result<Transform> {
     let (name, class) = settings.class()?;
     match name.as_str() {
-        "extractnewrecordstate" => flatten(settings),
+        "extractnewrecordstate" => flatten::read(settings, false).map(Transform::Flatten),
+        "unwrapfromenvelope" => {
+            settings.reader.notice(format!(
+                "option \"{}\" names UnwrapFromEnvelope, which keeps its meaning; ExtractNewRecordState replaces it",
+                class.name
+            ));
+            flatten::read(settings, true).map(Transform::Flatten)
+        }
         "eventrouter" => outbox(settings, false, "ignore"),
         "bylogicaltablerouter" | "tologicaltopicrouter" => logical_router(settings),
         "regexrouter" => {
@@ -221,10 +166,14 @@ fn transform(settings: &Section) -> Result<Transform> {
             })))
         }
         "filter" if !normalize(class.text).starts_with("io.debezium") => Ok(Transform::Drop),
-        _ => Err(unsupported(
-            &class,
-            "ExtractNewRecordState, EventRouter, ByLogicalTableRouter, RegexRouter or Kafka's Filter",
-        )),
+        _ => FieldTransform::read(settings, &class)?.map(Transform::Fields).ok_or_else(|| {
+            unsupported(
+                &class,
+                "ExtractNewRecordState, EventRouter, ByLogicalTableRouter, or Kafka's RegexRouter, Filter, ValueToKey, \
+                 InsertHeader or DropHeaders, or with $Key or $Value its MaskField, ReplaceField, ExtractField, \
+                 InsertField, HoistField, HeaderFrom or SetSchemaMetadata",
+            )
+        }),
     }
 }
 
@@ -239,47 +188,6 @@ fn predicate(settings: &Section) -> Result<Predicate> {
         "recordistombstone" => Ok(Predicate::IsTombstone),
         _ => Err(unsupported(&class, "TopicNameMatches, HasHeaderKey or RecordIsTombstone")),
     }
-}
-
-fn bounded_list<'a>(value: &OptionValue<'a>) -> Result<impl Iterator<Item = &'a str> + use<'a>> {
-    if value.list().count() > MAX_ADDED_FIELDS {
-        return Err(value.invalid(format!("List at most {MAX_ADDED_FIELDS}.")));
-    }
-    Ok(value.list())
-}
-
-fn flatten(settings: &Section) -> Result<Transform> {
-    let added = |setting: &str| -> Result<Vec<AddedField>> {
-        let prefix = settings.text(&format!("{setting}.prefix"), "__");
-        let value = settings.or(setting, "");
-        let field = |entry: &str| {
-            let (path, name) = entry
-                .split_once(':')
-                .map_or((entry, entry.replace('.', "_")), |(path, name)| (path, name.to_owned()));
-            if !envelope::has_field(path.trim()) {
-                return Err(value.invalid(format!(
-                    "\"{path}\" is no field of the envelope, its source, its transaction or an image."
-                )));
-            }
-            Ok(AddedField { path: path.trim().to_owned(), name: format!("{prefix}{}", name.trim()) })
-        };
-        bounded_list(&value)?.map(field).collect()
-    };
-    for old in ["drop.tombstones", "delete.handling.mode"] {
-        settings.refuse(old, "Debezium has replaced it with delete.tombstone.handling.mode.")?;
-    }
-    settings.refuse("drop.fields.header.name", "Use after.image=changed or column.exclude.list.")?;
-    for unused in ["drop.fields.from.key", "drop.fields.keep.schema.compatible"] {
-        settings.or(unused, "false").boolean()?;
-    }
-    let deletes = settings.or("delete.tombstone.handling.mode", "tombstone").keyword::<DeleteHandling>()?;
-    Ok(Transform::Flatten(Flatten {
-        deletes,
-        fills_nullable: settings.or("replace.null.with.default", "true").boolean()? && deletes.rewrites(),
-        route_by: settings.column("route.by.field"),
-        fields: added("add.fields")?,
-        headers: added("add.headers")?,
-    }))
 }
 
 fn outbox(settings: &Section, expand: bool, null_members: &'static str) -> Result<Transform> {
@@ -317,12 +225,15 @@ fn outbox(settings: &Section, expand: bool, null_members: &'static str) -> Resul
             .or("table.json.payload.null.behavior", null_members)
             .keyword::<NullMembers>()?
             == NullMembers::OptionalBytes,
-        as_debezium: settings.reader.value("payload.expansion.mode").keyword::<PayloadExpansion>()?
+        as_debezium: settings.reader.keyword::<PayloadExpansion>("payload.expansion.mode")?
             == PayloadExpansion::Debezium,
     };
     Ok(Transform::Outbox(Box::new(Outbox {
         id: settings.text("table.field.event.id", "id"),
-        key: settings.text("table.field.event.key", "aggregateid"),
+        key: settings
+            .renamed("table.field.event.payload.id", "table.field.event.key", "aggregateid")
+            .trimmed()
+            .into(),
         payload: settings.text("table.field.event.payload", "payload"),
         route_by: settings.text("route.by.field", "aggregatetype"),
         topic: settings.rewrite(
@@ -333,13 +244,19 @@ fn outbox(settings: &Section, expand: bool, null_members: &'static str) -> Resul
         placements_required: settings.or("table.fields.additional.error.on.missing", "true").boolean()?
             && missing == MissingField::Error,
         expansion: settings
-            .or("table.expand.json.payload", if expand { "true" } else { "false" })
+            .renamed(
+                "debezium.expand.json.payload",
+                "table.expand.json.payload",
+                if expand { "true" } else { "false" },
+            )
             .boolean()?
             .then_some(expansion),
         timestamp: settings.column("table.field.event.timestamp"),
         schema_version: settings.column("table.field.event.schema.version"),
         tombstone_on_empty: settings.or("route.tombstone.on.empty.payload", "false").boolean()?,
-        on_update: settings.or("table.op.invalid.behavior", "warn").keyword()?,
+        on_update: settings
+            .renamed("debezium.op.invalid.behavior", "table.op.invalid.behavior", "warn")
+            .keyword()?,
     })))
 }
 

@@ -3,7 +3,9 @@
 use std::cell::Cell;
 
 use super::metadata::fact;
-use super::{CONTROL_FIELDS, Fact, Hole, Needs, Node, Object, Record, RecordKind, Side, Variant};
+use super::{
+    CONTROL_FIELDS, Fact, Hole, KEY_HEADERS, Needs, Node, Object, Record, RecordKind, Side, Variant,
+};
 use crate::codec::binary_schema;
 use crate::host::Host;
 use crate::options::Settings;
@@ -122,8 +124,8 @@ impl RecordBuilder<'_> {
             Object::new(&schema_name("Envelope"), Some(2), fields).into()
         };
         let other_key = match self.kind {
-            MovedDelete | MovedTombstone => Some(("__debezium.newkey", Side::After)),
-            MovedCreate => Some(("__debezium.oldkey", Side::Before)),
+            MovedDelete | MovedTombstone => Some((KEY_HEADERS[0], Side::After)),
+            MovedCreate => Some((KEY_HEADERS[1], Side::Before)),
             _ => None,
         };
         if self.settings.key_schemas && self.kind != Truncate {

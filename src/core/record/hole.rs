@@ -9,6 +9,8 @@ pub enum Fact {
     Lsn,
     CommitLsn,
     Sequence,
+    /// The same without its quotes, as a part of another string.
+    BareSequence,
     Ordinal,
     LastEvent,
     RecordIndex,
@@ -23,6 +25,8 @@ pub enum Fact {
     CommitMillis,
     CommitMicros,
     CommitNanos,
+    /// In ISO 8601, to the millisecond.
+    CommitTime,
     NowMillis,
     NowMicros,
     NowNanos,
@@ -35,6 +39,8 @@ pub enum Fact {
 #[derive(Clone, Copy, Debug)]
 pub enum Hole {
     Fact(Fact),
+    /// A number as a string, or null.
+    QuotedFact(Fact),
     /// An object of the image's columns, or null.
     Image(Side),
     /// The image's columns without braces, each followed by a comma.
@@ -43,6 +49,12 @@ pub enum Hole {
         side: Side,
         index: usize,
         masked: bool,
+    },
+    /// Follows the `len` bytes that stand for a masked column, and replaces them with null if the column is null.
+    NullForMask {
+        side: Side,
+        index: usize,
+        len: u32,
     },
     /// A new value that is nested in the record if it is JSON.
     Payload {

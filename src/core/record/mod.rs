@@ -51,6 +51,9 @@ pub enum RecordKind {
     Heartbeat,
 }
 
+/// The headers in which a change of key has the new key, and the old one.
+pub const KEY_HEADERS: [&str; 2] = ["__debezium.newkey", "__debezium.oldkey"];
+
 /// The fields of the events that frame streamed and prepared transactions.
 pub const CONTROL_FIELDS: [&str; 7] = ["status", "txId", "subTxId", "gid", "lsn", "commit_lsn", "ts_ms"];
 

@@ -2,6 +2,7 @@
 
 use super::{Hole, Side};
 use crate::json;
+use crate::options::Part;
 use crate::schema::{Kind, Schema};
 
 #[derive(Clone)]
@@ -10,6 +11,15 @@ pub enum Node {
     Constant(Schema, String),
     Hole(Schema, Hole),
     Object(Object),
+    /// JSON that stands for a column's value, unless that is null.
+    Masked {
+        schema: Schema,
+        json: String,
+        side: Side,
+        index: usize,
+    },
+    /// A column that its object's schema has, and that this image leaves out.
+    Absent(Box<Node>),
 }
 
 #[derive(Clone)]
@@ -46,11 +56,46 @@ impl Node {
         Self::Constant(schema.optional(true), "null".into())
     }
 
+    pub fn head(&self) -> &Schema {
+        match self {
+            Self::Constant(schema, _) | Self::Hole(schema, _) | Self::Masked { schema, .. } => schema,
+            Self::Object(object) => &object.head,
+            Self::Absent(column) => column.head(),
+        }
+    }
+
     pub fn head_mut(&mut self) -> &mut Schema {
         match self {
-            Self::Constant(schema, _) | Self::Hole(schema, _) | Self::Object(Object { head: schema, .. }) => {
-                schema
-            }
+            Self::Constant(schema, _) | Self::Hole(schema, _) | Self::Masked { schema, .. } => schema,
+            Self::Object(object) => &mut object.head,
+            Self::Absent(column) => column.head_mut(),
+        }
+    }
+
+    /// Whether it is null in every record of this kind.
+    pub fn is_null(&self) -> bool {
+        match self {
+            Self::Constant(_, json) => json == "null",
+            Self::Object(object) => object.is_null,
+            _ => false,
+        }
+    }
+
+    /// Whether it is an image of the row, with its columns still together or as fields.
+    pub fn is_row(&self) -> bool {
+        let is_column = |(_, field): &(String, Self)| {
+            matches!(field, Self::Hole(_, Hole::Column { .. }) | Self::Masked { .. } | Self::Absent(_))
+        };
+        matches!(self, Self::Object(object) if object.row.is_some() || object.fields.iter().any(is_column))
+    }
+
+    /// Whether a transform has masked this column in it.
+    pub fn masks(&self, column: usize) -> bool {
+        match self {
+            Self::Masked { index, .. } => *index == column,
+            Self::Absent(inner) => inner.masks(column),
+            Self::Object(object) => object.fields.iter().any(|(_, field)| field.masks(column)),
+            Self::Constant(..) | Self::Hole(..) => false,
         }
     }
 
@@ -80,7 +125,16 @@ impl Object {
         }
     }
 
-    fn take(&mut self, name: &str) -> Option<Node> {
+    /// Makes a struct whose schema has no name.
+    pub fn unnamed(fields: Vec<(String, Node)>) -> Self {
+        Self { head: Kind::Struct(Vec::new()).required(), ..Self::new("", None, fields) }
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Node> {
+        self.fields.iter().find(|(field, _)| field == name).map(|(_, node)| node)
+    }
+
+    pub fn take(&mut self, name: &str) -> Option<Node> {
         let index = self.fields.iter().position(|(field, _)| field == name)?;
         Some(self.fields.remove(index).1)
     }
@@ -100,7 +154,11 @@ impl From<Object> for Node {
 impl Record {
     /// A null value may still have a schema.
     pub fn is_tombstone(&self) -> bool {
-        matches!(self.value, None | Some(Node::Object(Object { is_null: true, .. })))
+        self.value.as_ref().is_none_or(Node::is_null)
+    }
+
+    pub fn part(&mut self, part: Part) -> &mut Option<Node> {
+        if part == Part::Key { &mut self.key } else { &mut self.value }
     }
 
     /// Sets a header. Kafka lets a header repeat, but a JSON object does not: the last one wins.

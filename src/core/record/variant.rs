@@ -20,6 +20,8 @@ pub struct Needs {
     pub key_mismatches: Option<Side>,
     /// For each side, whether a transform takes single columns, which the image may lack too.
     pub column_mismatches: [bool; 2],
+    /// For each side, whether a transform must know which columns the image has.
+    pub image_columns: [bool; 2],
 }
 
 /// One row's answers to the [`Needs`].
@@ -36,6 +38,10 @@ pub struct Variant {
     pub has_gaps: bool,
     /// In the order of side and column.
     pub mismatches: Vec<(Side, usize, SchemaMismatch)>,
+    /// The columns that an image leaves out, in the order of side and column.
+    pub absent: Vec<(Side, usize)>,
+    /// Whether the before image is null.
+    pub lacks_before: bool,
 }
 
 impl Variant {
@@ -47,6 +53,8 @@ impl Variant {
         self.withheld.clear();
         self.has_gaps = false;
         self.mismatches.clear();
+        self.absent.clear();
+        self.lacks_before = false;
     }
 
     /// Whether the row needs nothing special.
@@ -58,6 +66,8 @@ impl Variant {
             && self.withheld.is_empty()
             && !self.has_gaps
             && self.mismatches.is_empty()
+            && self.absent.is_empty()
+            && !self.lacks_before
     }
 
     pub fn heap_bytes(&self) -> usize {
@@ -65,6 +75,7 @@ impl Variant {
             + self.payload_schema.as_ref().map_or(0, Schema::heap_bytes)
             + size_of_val(&self.withheld[..])
             + size_of_val(&self.mismatches[..])
+            + size_of_val(&self.absent[..])
     }
 
     pub fn mismatch(&self, side: Side, index: usize) -> Option<SchemaMismatch> {

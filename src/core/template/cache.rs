@@ -20,8 +20,8 @@ use crate::record::{Needs, Record, RecordBuilder, RecordKind, Variant};
 const USUAL_BYTES: usize = 24 << 20;
 /// For all other variants. Rows can ask for any number of them, so they must not crowd the usual ones out.
 const UNUSUAL_BYTES: usize = 8 << 20;
-/// A round that finds no template has learnt of a need, and [`Needs`] has nine.
-const MAX_ROUNDS: usize = 10;
+/// A round that finds no template has learnt of a need, and [`Needs`] has eleven.
+const MAX_ROUNDS: usize = 12;
 
 #[derive(Default)]
 struct OfKind {

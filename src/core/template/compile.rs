@@ -1,5 +1,6 @@
 //! Lays a record out in the chosen format, with its schemas.
 
+use super::cloud_event::Attributes;
 use super::fetchable::column_schemas;
 use super::{Template, TextPlaceKind, open_schema};
 use crate::codec::SchemaMismatch;
@@ -14,14 +15,16 @@ use crate::{json, transform};
 
 /// Transforms a record and flattens it. `None` if such records are not sent.
 pub(super) fn compile(builder: &RecordBuilder, record: Record) -> Result<Option<Template>> {
-    let Some(record) = transform::apply_all(builder, record)? else { return Ok(None) };
+    let Some(mut record) = transform::apply_all(builder, record)? else { return Ok(None) };
+    let attributes = match builder.settings.cloud_events {
+        Some(settings) => Attributes::take(settings, builder, &mut record)?,
+        None => None,
+    };
     let mut template = Template::default();
     match builder.settings.format {
         Format::Event if record.is_tombstone() => return Ok(None),
-        Format::Event => {
-            write_part(builder, &mut template, record.value.as_ref(), builder.settings.value_schemas)
-        }
-        Format::Record => write_record(builder, &mut template, &record),
+        Format::Event => write_value(builder, &mut template, &record, attributes),
+        Format::Record => write_record(builder, &mut template, &record, attributes),
     }
     let adapts_schema = builder.settings.value_schemas && !builder.settings.fixed_schemas;
     template.schema_omits_gaps = template.has_notes && adapts_schema && !describes_gaps(builder);
@@ -30,14 +33,33 @@ pub(super) fn compile(builder: &RecordBuilder, record: Record) -> Result<Option<
     Ok(Some(template))
 }
 
-fn write_record(builder: &RecordBuilder, template: &mut Template, record: &Record) {
+/// Writes a record's value, which with `attributes` is the data of a CloudEvent.
+fn write_value(
+    builder: &RecordBuilder,
+    template: &mut Template,
+    record: &Record,
+    attributes: Option<Attributes>,
+) {
+    if let Some(attributes) = &attributes {
+        attributes.write(builder, template);
+    }
+    write_part(builder, template, record.value.as_ref(), builder.settings.value_schemas);
+    template.put(if attributes.is_some() { "}" } else { "" });
+}
+
+fn write_record(
+    builder: &RecordBuilder,
+    template: &mut Template,
+    record: &Record,
+    attributes: Option<Attributes>,
+) {
     template.put("{\"topic\":");
     json::string(&mut template.text, &record.topic);
     template.put(",\"key\":");
     write_part(builder, template, record.key.as_ref(), builder.settings.key_schemas);
     template.put(",\"value\":");
     template.value_start = template.text.len();
-    write_part(builder, template, record.value.as_ref(), builder.settings.value_schemas);
+    write_value(builder, template, record, attributes);
     template.put(",\"headers\":{");
     for (index, (name, node)) in record.headers.iter().enumerate() {
         let start = template.text.len();
@@ -94,7 +116,8 @@ fn write_source(builder: &RecordBuilder, template: &mut Template, plan: &Plan, r
     }
     template.put(",\"ts_ms\":");
     template.hole(Hole::Fact(Fact::CommitMillis));
-    template.put(&format!(",\"has_schema\":{}}}", builder.settings.value_schemas && !record.is_tombstone()));
+    let is_wrapped = builder.settings.value_schemas && builder.settings.cloud_events.is_none();
+    template.put(&format!(",\"has_schema\":{}}}", is_wrapped && !record.is_tombstone()));
 }
 
 fn describes_gaps(builder: &RecordBuilder) -> bool {
@@ -124,7 +147,9 @@ fn write_schema(builder: &RecordBuilder, template: &mut Template, node: &Node) {
             let usual = |own: Schema| if schema.optional { SchemaMismatch::Null.adapt(own) } else { own };
             write_column_schema(builder, template, *index, schema, usual);
         }
-        Node::Constant(schema, _) | Node::Hole(schema, _) => template.put(&open_schema(schema)),
+        Node::Constant(..) | Node::Hole(..) | Node::Masked { .. } | Node::Absent(_) => {
+            template.put(&open_schema(node.head()));
+        }
         Node::Object(object) => {
             let head = open_schema(&Schema { kind: Kind::Struct(Vec::new()), ..object.head.clone() });
             let (before_fields, after_fields) = head.split_at(head.find(']').unwrap_or(head.len()));
@@ -165,7 +190,10 @@ fn write_field_schemas(builder: &RecordBuilder, template: &mut Template, object:
     if object.has_notes && describes_gaps(builder) {
         let (start, list) = (template.text.len(), Kind::Array(Box::new(Kind::String.required())).optional());
         field(template, "unavailable", &|template| template.put(&open_schema(&list)));
-        if builder.settings.reselect.is_some() && !builder.settings.extends_source() {
+        if builder.settings.reselect.is_some()
+            && !builder.settings.extends_source()
+            && template.value_start > 0
+        {
             template.place(start, TextPlaceKind::FlagsSchema);
         }
     }

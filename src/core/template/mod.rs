@@ -1,6 +1,7 @@
 //! Templates: records flattened to constant text, schemas included, with holes for the encoder to fill.
 
 mod cache;
+mod cloud_event;
 mod compile;
 mod fetchable;
 mod prepared;
@@ -54,6 +55,11 @@ impl Template {
         match node {
             Node::Constant(_, json) => self.put(json),
             Node::Hole(_, hole) => self.hole(*hole),
+            Node::Masked { json, side, index, .. } => {
+                self.put(json);
+                self.hole(Hole::NullForMask { side: *side, index: *index, len: json.len() as u32 });
+            }
+            Node::Absent(column) => self.node(column),
             Node::Object(Object { is_null: true, .. }) => self.put("null"),
             Node::Object(Object { row: Some(side), fields, .. }) if fields.is_empty() => {
                 self.hole(Hole::Image(*side))
@@ -73,7 +79,8 @@ impl Template {
     }
 
     fn fields(&mut self, fields: &[(String, Node)]) {
-        for (index, (name, node)) in fields.iter().enumerate() {
+        let present = fields.iter().filter(|(_, node)| !matches!(node, Node::Absent(_)));
+        for (index, (name, node)) in present.enumerate() {
             self.field(index, name, node);
         }
     }

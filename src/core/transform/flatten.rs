@@ -1,5 +1,7 @@
 //! `ExtractNewRecordState`: the row in place of its envelope.
 
+use super::refuse_masked;
+use crate::envelope::resolve;
 use crate::error::{Error, Result};
 use crate::options::{AddedField, DeleteHandling, Flatten, Format};
 use crate::record::{Node, Object, Record, RecordBuilder, RecordKind, Side};
@@ -23,11 +25,16 @@ pub fn apply(flatten: &Flatten, builder: &RecordBuilder, mut record: Record) -> 
     let rewrites = deletes.rewrites();
     if kind == RecordKind::Truncate
         || (kind.is_delete() && deletes == DeleteHandling::Drop)
-        || (record.is_tombstone() && deletes != DeleteHandling::RewriteWithTombstone)
+        || (record.is_tombstone() && !flatten.keeps_tombstones)
     {
         return Ok(None);
     }
 
+    let paths = flatten.fields.iter().chain(&flatten.headers).map(|field| resolve(&field.path));
+    let columns = paths.filter(|(parent, _)| matches!(*parent, "before" | "after")).map(|(_, column)| column);
+    for index in columns.chain(flatten.route_by.as_deref()).filter_map(|column| plan.find(column)) {
+        refuse_masked(&record, plan, index)?;
+    }
     for (name, node) in added(&flatten.headers, builder) {
         record.set_header(name, node);
     }
@@ -51,25 +58,30 @@ pub fn apply(flatten: &Flatten, builder: &RecordBuilder, mut record: Record) -> 
     let image = if side == Side::Before { "before" } else { "after" };
     let Some(Node::Object(mut row)) = record.value.take().and_then(|envelope| envelope.into_field(image))
     else {
-        return Ok(Some(record));
+        return Err(Error::option(
+            format!("the envelope of table {} has no \"{image}\" to flatten", plan.name),
+            "Put ExtractNewRecordState before the transform that removes or renames that field.",
+        ));
     };
     if kind.is_delete() && !rewrites {
         // One mode leaves the row's schema on the null.
         record.value = (deletes == DeleteHandling::Tombstone).then(|| Object { is_null: true, ..row }.into());
         return Ok(Some(record));
     }
-    if rewrites {
-        row.set(DELETED, Node::text(if kind.is_delete() { "true" } else { "false" }).optional(true));
-    }
-    for (name, node) in added(&flatten.fields, builder) {
+    let deleted = Node::text(if kind.is_delete() { "true" } else { "false" }).optional(true);
+    for (name, node) in
+        rewrites.then_some((DELETED, deleted)).into_iter().chain(added(&flatten.fields, builder))
+    {
+        if plan.find(name).is_some() {
+            return Err(Error::option(
+                format!("the flattened row of table {} would have two fields named \"{name}\"", plan.name),
+                "Rename the added field, as in add.fields=op:action, or exclude the column.",
+            ));
+        }
         row.set(name, node);
     }
-    if let Some((name, _)) = row.fields.iter().find(|(name, _)| plan.find(name).is_some()) {
-        return Err(Error::option(
-            format!("the flattened row of table {} would have two fields named \"{name}\"", plan.name),
-            "Rename the added field, as in add.fields=op:action, or exclude the column.",
-        ));
-    }
+    // A rewritten delete is sent even without its old row.
+    row.is_null = false;
     record.value = Some(Node::from(row).optional(false));
     Ok(Some(record))
 }

@@ -1,18 +1,21 @@
 //! Kafka Connect's transforms. They run on a record's tree when its template is made, never on a row.
 
 mod delivery;
+mod fields;
 mod flatten;
+mod mask;
 mod outbox;
 mod payload;
 mod router;
+mod structs;
 #[cfg(test)]
 mod tests;
 
 pub use delivery::Delivery;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::options::{Predicate, Transform, TransformStep};
-use crate::plan::PlanSource;
+use crate::plan::{Plan, PlanSource};
 use crate::record::{Record, RecordBuilder, RecordKind};
 
 /// Runs the transforms in order. `None` if a transform drops the record.
@@ -41,7 +44,19 @@ fn apply(transform: &Transform, builder: &RecordBuilder, record: Record) -> Resu
         Transform::Outbox(outbox) => outbox::apply(outbox, builder, record),
         Transform::Route(router) => router::apply(router, record).map(Some),
         Transform::Drop => Ok(None),
+        Transform::Fields(fields) => fields::apply(fields, builder, record).map(Some),
     }
+}
+
+/// Refuses to read a column anew from the row once it has been masked in the envelope.
+fn refuse_masked(record: &Record, plan: &Plan, index: usize) -> Result<()> {
+    if !record.value.as_ref().is_some_and(|value| value.masks(index)) {
+        return Ok(());
+    }
+    Err(Error::option(
+        format!("{} is masked, and a later transform would send it in clear", plan.describe_column(index)),
+        "Mask it with column.mask.with.<n>.chars, or put MaskField after ExtractNewRecordState or EventRouter.",
+    ))
 }
 
 fn holds(predicate: &Predicate, builder: &RecordBuilder, record: &Record) -> Result<bool> {

@@ -1,5 +1,6 @@
 //! `EventRouter`: a row that is inserted into an outbox becomes the event that it describes.
 
+use super::refuse_masked;
 use crate::codec::Codec;
 use crate::error::{Code, Error, Result};
 use crate::options::{InvalidOperation, Outbox, Place};
@@ -27,6 +28,11 @@ pub fn apply(outbox: &Outbox, builder: &RecordBuilder, mut record: Record) -> Re
             ));
         }
         _ => return Ok(None),
+    }
+    let placed = outbox.placements.iter().map(|placement| &placement.column);
+    let others = placed.chain([&outbox.id]).chain(&outbox.timestamp).chain(&outbox.schema_version);
+    for index in others.filter_map(|name| plan.find(name)).chain([route_by, key, payload]) {
+        refuse_masked(&record, plan, index)?;
     }
     let column = |index: usize| builder.column(plan, Side::After, index, true);
 

@@ -81,6 +81,8 @@ impl<'a> MarkedRecord<'a> {
             self.text(values.out(), written, offset);
             written = offset;
             match hole {
+                // A key must not depend on what is fetched, even if a transform has made it of the row.
+                _ if offset < template.value_start => fill(hole, subject, values, facts)?,
                 Hole::Image(Side::After) => {
                     values.out().push(b'{');
                     self.fields(values)?;
@@ -94,7 +96,7 @@ impl<'a> MarkedRecord<'a> {
                     facts.write_context(values.out());
                 }
                 _ => {
-                    let place = self.place_of(offset, hole);
+                    let place = self.place_of(hole);
                     values.out().extend(place.is_some().then_some(MARK));
                     fill(hole, subject, values, facts)?;
                     place.into_iter().for_each(|place| self.end_place(values.out(), place));
@@ -124,8 +126,8 @@ impl<'a> MarkedRecord<'a> {
         self.request.places.push(place);
     }
 
-    fn place_of(&self, offset: usize, hole: Hole) -> Option<Place> {
-        let index = single_column(self.template, offset, hole, self.settings)?;
+    fn place_of(&self, hole: Hole) -> Option<Place> {
+        let index = single_column(hole, self.settings)?;
         let column = self.wanted(index)?;
         let Hole::Payload { expansion: Expansion { keep_null_members, as_debezium }, .. } = hole else {
             return Some(Place::Value(column));
@@ -185,10 +187,9 @@ impl<'a> MarkedRecord<'a> {
     }
 }
 
-/// Gives the column whose new value alone fills a hole, unless the hole is part of a key or decides its own schema.
-fn single_column(template: &Template, offset: usize, hole: Hole, settings: &Settings) -> Option<usize> {
+/// Gives the column whose new value alone fills a hole, unless the hole decides its own schema.
+fn single_column(hole: Hole, settings: &Settings) -> Option<usize> {
     match hole {
-        _ if offset < template.value_start => None,
         Hole::Column { side: Side::After, index, masked: true } => Some(index),
         Hole::Payload { index, .. } if !settings.value_schemas => Some(index),
         _ => None,
@@ -198,10 +199,10 @@ fn single_column(template: &Template, offset: usize, hole: Hole, settings: &Sett
 /// Says for each column whether the record has a place for its new value.
 fn shown_columns(change: &Change, template: &Template, settings: &Settings, host: &dyn Host) -> Vec<bool> {
     let mut shown = vec![false; change.plan.columns.len()];
-    for &(offset, hole) in &template.holes {
+    for &(_, hole) in template.holes.iter().filter(|(offset, _)| *offset >= template.value_start) {
         if let Hole::Image(Side::After) | Hole::ImageFields(Side::After) = hole {
             change.columns(Side::After, host).for_each(|index| shown[index] = true);
-        } else if let Some(index) = single_column(template, offset, hole, settings) {
+        } else if let Some(index) = single_column(hole, settings) {
             shown[index] = true;
         }
     }

@@ -35,6 +35,7 @@ pub fn render(
 fn fill(hole: Hole, subject: &Subject, values: &mut Values, facts: &mut Facts) -> Result<(), ColumnFault> {
     match (hole, subject.change) {
         (Hole::Fact(fact), _) => facts.write(values.out(), fact, subject),
+        (Hole::QuotedFact(fact), _) => facts.write_quoted(values.out(), fact, subject),
         (Hole::Notes, _) => {
             values.unavailable(subject);
             facts.write_context(values.out());
@@ -43,6 +44,9 @@ fn fill(hole: Hole, subject: &Subject, values: &mut Values, facts: &mut Facts) -
         (Hole::Image(side), Some(change)) => values.image(change, side)?,
         (Hole::ImageFields(side), Some(change)) => values.fields(change, side)?,
         (Hole::Column { side, index, masked }, Some(change)) => values.column(change, side, index, masked)?,
+        (Hole::NullForMask { side, index, len }, Some(change)) => {
+            values.null_for_mask(change, side, index, len)
+        }
         (Hole::Payload { index, expansion }, Some(change)) => values.payload(change, index, expansion)?,
         (Hole::Millis(index), Some(change)) => values.millis(change, index),
         (_, None) => json::null(values.out()),

@@ -68,6 +68,12 @@ def test_a_masked_value_is_not_asked_for_again(db, slot):
     assert update["value"]["a"] == "***"
     assert [wanted["field"] for wanted in update["reselect"]["columns"]] == ["b"]
 
+    omitting = {"record.reselect": '{"unavailable": true}', "unavailable.value.mode": "omit"}
+    _, update = read(slot, chain(mask("a")) | omitting)
+    assert update["value"]["after"] == {"id": 1}
+    assert update["value"]["source"]["unavailable"] == ["after.a", "after.b"]
+    assert [wanted["field"] for wanted in update["reselect"]["columns"]] == ["b"]
+
 
 def test_replace_field_under_the_names_that_kafka_had_before_4(people):
     steps = FLATTEN, ("ReplaceField$Value", {"whitelist": "id,age,email", "blacklist": "email"})
@@ -113,6 +119,13 @@ def test_a_cloud_event_carries_a_message_and_says_what_it_lacks(db, slot):
     _, delete, message = (event["data"] for event in slot.peek({"config": options}))
     assert delete == {"before": None, "after": None, "unavailable": ["before"]}
     assert message == {"message": {"prefix": "note", "content": "aGk="}}
+
+
+def test_a_schema_change_is_a_cloud_event_too(db, slot):
+    db.sql("CREATE TABLE t (a int)")
+    (event,) = slot.peek({"config": CLOUD_EVENTS | {"include.schema.changes": True}})
+    assert (event["iodebeziumop"], event["iodebeziumtable"]) == ("s", "t")
+    assert event["data"]["payload"]
 
 
 def test_what_cloud_events_cannot_do_is_refused(slot):

@@ -161,13 +161,18 @@ impl<'a> Values<'a> {
         if matches!(value, ColumnValue::Toasted | ColumnValue::Withheld)
             && self.settings.unavailable == UnavailableMode::Omit
         {
-            self.gaps.push(Gap { side, index, as_in_debezium: false });
+            self.note_omitted(side, index);
             return Ok(());
         }
         column.label.write(self.w.out);
         self.value(column, value, column.mask.as_deref(), (side, index))?;
         self.w.out.push(b',');
         Ok(())
+    }
+
+    /// Notes a field that is left out because its value is unavailable.
+    pub fn note_omitted(&mut self, side: Side, index: usize) {
+        self.gaps.push(Gap { side, index, as_in_debezium: false });
     }
 
     /// Writes one column outside an image: in a key, a header or an outbox event.

@@ -63,18 +63,17 @@ fn add_absent_columns(
     settings: &Settings,
     host: &dyn Host,
 ) {
-    // A value that may yet be fetched needs its place.
-    let omits = settings.unavailable == UnavailableMode::Omit && settings.reselect.is_none();
+    let omits = settings.unavailable == UnavailableMode::Omit;
     for side in [Side::Before, Side::After].into_iter().filter(|&side| needs.image_columns[side as usize]) {
         variant.lacks_before |= side == Side::Before && matches!(change.before, ImageColumns::Null);
         // Both lists are in table order.
         let mut present = change.columns(side, host).peekable();
         for &index in &change.plan.sent {
             let value = || change.value(side, &change.plan.columns[index]);
-            if present.next_if_eq(&index).is_none()
-                || (omits && matches!(value(), ColumnValue::Toasted | ColumnValue::Withheld))
-            {
-                variant.absent.push((side, index));
+            if present.next_if_eq(&index).is_none() {
+                variant.absent.push((side, index, false));
+            } else if omits && matches!(value(), ColumnValue::Toasted | ColumnValue::Withheld) {
+                variant.absent.push((side, index, true));
             }
         }
     }

@@ -56,6 +56,13 @@ pub enum Hole {
         index: usize,
         len: u32,
     },
+    /// Where a field is left out because its value is unavailable. Nothing is written, but the record notes it.
+    Omitted {
+        side: Side,
+        index: usize,
+        /// Whether a fetched value may go here, under the column's own name.
+        is_fetchable: bool,
+    },
     /// A new value that is nested in the record if it is JSON.
     Payload {
         index: usize,

@@ -19,7 +19,11 @@ pub enum Node {
         index: usize,
     },
     /// A column that its object's schema has, and that this image leaves out.
-    Absent(Box<Node>),
+    Absent {
+        column: Box<Node>,
+        /// The column's own name, if it is left out because its value is unavailable.
+        unavailable_as: Option<String>,
+    },
 }
 
 #[derive(Clone)]
@@ -60,7 +64,7 @@ impl Node {
         match self {
             Self::Constant(schema, _) | Self::Hole(schema, _) | Self::Masked { schema, .. } => schema,
             Self::Object(object) => &object.head,
-            Self::Absent(column) => column.head(),
+            Self::Absent { column, .. } => column.head(),
         }
     }
 
@@ -68,7 +72,7 @@ impl Node {
         match self {
             Self::Constant(schema, _) | Self::Hole(schema, _) | Self::Masked { schema, .. } => schema,
             Self::Object(object) => &mut object.head,
-            Self::Absent(column) => column.head_mut(),
+            Self::Absent { column, .. } => column.head_mut(),
         }
     }
 
@@ -84,7 +88,7 @@ impl Node {
     /// Whether it is an image of the row, with its columns still together or as fields.
     pub fn is_row(&self) -> bool {
         let is_column = |(_, field): &(String, Self)| {
-            matches!(field, Self::Hole(_, Hole::Column { .. }) | Self::Masked { .. } | Self::Absent(_))
+            matches!(field, Self::Hole(_, Hole::Column { .. }) | Self::Masked { .. } | Self::Absent { .. })
         };
         matches!(self, Self::Object(object) if object.row.is_some() || object.fields.iter().any(is_column))
     }
@@ -93,7 +97,7 @@ impl Node {
     pub fn masks(&self, column: usize) -> bool {
         match self {
             Self::Masked { index, .. } => *index == column,
-            Self::Absent(inner) => inner.masks(column),
+            Self::Absent { column: inner, .. } => inner.masks(column),
             Self::Object(object) => object.fields.iter().any(|(_, field)| field.masks(column)),
             Self::Constant(..) | Self::Hole(..) => false,
         }

@@ -38,8 +38,8 @@ pub struct Variant {
     pub has_gaps: bool,
     /// In the order of side and column.
     pub mismatches: Vec<(Side, usize, SchemaMismatch)>,
-    /// The columns that an image leaves out, in the order of side and column.
-    pub absent: Vec<(Side, usize)>,
+    /// The columns that an image leaves out, in the order of side and column, each with whether it is unavailable.
+    pub absent: Vec<(Side, usize, bool)>,
     /// Whether the before image is null.
     pub lacks_before: bool,
 }

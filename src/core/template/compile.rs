@@ -147,7 +147,7 @@ fn write_schema(builder: &RecordBuilder, template: &mut Template, node: &Node) {
             let usual = |own: Schema| if schema.optional { SchemaMismatch::Null.adapt(own) } else { own };
             write_column_schema(builder, template, *index, schema, usual);
         }
-        Node::Constant(..) | Node::Hole(..) | Node::Masked { .. } | Node::Absent(_) => {
+        Node::Constant(..) | Node::Hole(..) | Node::Masked { .. } | Node::Absent { .. } => {
             template.put(&open_schema(node.head()));
         }
         Node::Object(object) => {

@@ -13,7 +13,7 @@ pub use prepared::PreparedPlan;
 pub use crate::record::reselect;
 
 use crate::json;
-use crate::record::{Hole, Node, Object};
+use crate::record::{Hole, Node, Object, Side};
 
 #[derive(Default)]
 pub(crate) struct Template {
@@ -59,7 +59,7 @@ impl Template {
                 self.put(json);
                 self.hole(Hole::NullForMask { side: *side, index: *index, len: json.len() as u32 });
             }
-            Node::Absent(column) => self.node(column),
+            Node::Absent { column, .. } => self.node(column),
             Node::Object(Object { is_null: true, .. }) => self.put("null"),
             Node::Object(Object { row: Some(side), fields, .. }) if fields.is_empty() => {
                 self.hole(Hole::Image(*side))
@@ -79,9 +79,26 @@ impl Template {
     }
 
     fn fields(&mut self, fields: &[(String, Node)]) {
-        let present = fields.iter().filter(|(_, node)| !matches!(node, Node::Absent(_)));
-        for (index, (name, node)) in present.enumerate() {
-            self.field(index, name, node);
+        let mut written = 0;
+        for (name, node) in fields {
+            match node {
+                Node::Absent { column, unavailable_as: Some(own) } => self.omitted(column, own == name),
+                Node::Absent { .. } => {}
+                _ => {
+                    self.field(written, name, node);
+                    written += 1;
+                }
+            }
+        }
+    }
+
+    fn omitted(&mut self, column: &Node, has_own_name: bool) {
+        match *column {
+            Node::Hole(_, Hole::Column { side, index, .. }) => {
+                self.hole(Hole::Omitted { side, index, is_fetchable: has_own_name && side == Side::After });
+            }
+            Node::Masked { side, index, .. } => self.hole(Hole::Omitted { side, index, is_fetchable: false }),
+            _ => {}
         }
     }
 

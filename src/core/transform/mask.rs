@@ -53,7 +53,7 @@ impl Masking<'_> {
     fn mask(&self, name: &str, node: &mut Node) -> Result<()> {
         let builder = self.work.builder;
         let (side, index) = match *node {
-            Node::Absent(ref mut column) => return self.mask(name, column),
+            Node::Absent { ref mut column, .. } => return self.mask(name, column),
             Node::Hole(_, Hole::Column { side, index, .. }) | Node::Masked { side, index, .. } => {
                 (side, index)
             }

@@ -84,8 +84,14 @@ impl FieldWork<'_> {
             if is_blank {
                 *node.head_mut() = SchemaMismatch::Null.adapt(node.head().clone());
             }
-            let is_absent = variant.absent.binary_search(&(side, index)).is_ok();
-            (plan.columns[index].field.clone(), if is_absent { Node::Absent(Box::new(node)) } else { node })
+            let name = plan.columns[index].field.clone();
+            if let Ok(at) =
+                variant.absent.binary_search_by_key(&(side, index), |&(side, index, _)| (side, index))
+            {
+                let unavailable_as = variant.absent[at].2.then(|| name.clone());
+                node = Node::Absent { column: Box::new(node), unavailable_as };
+            }
+            (name, node)
         };
         object.fields.splice(..0, plan.sent.iter().map(field));
         object.row = None;
@@ -99,7 +105,7 @@ impl FieldWork<'_> {
                 Node::from(Object { is_null: true, ..inner }).optional(true)
             }
             field if object.is_null => Node::null(field.head().clone()),
-            Node::Absent(column) => *column,
+            Node::Absent { column, .. } => *column,
             field => field,
         }))
     }

@@ -129,6 +129,9 @@ impl<'a> MarkedRecord<'a> {
     fn place_of(&self, hole: Hole) -> Option<Place> {
         let index = single_column(hole, self.settings)?;
         let column = self.wanted(index)?;
+        if let Hole::Omitted { .. } = hole {
+            return Some(Place::Field(column));
+        }
         let Hole::Payload { expansion: Expansion { keep_null_members, as_debezium }, .. } = hole else {
             return Some(Place::Value(column));
         };
@@ -191,6 +194,7 @@ impl<'a> MarkedRecord<'a> {
 fn single_column(hole: Hole, settings: &Settings) -> Option<usize> {
     match hole {
         Hole::Column { side: Side::After, index, masked: true } => Some(index),
+        Hole::Omitted { index, is_fetchable: true, .. } => Some(index),
         Hole::Payload { index, .. } if !settings.value_schemas => Some(index),
         _ => None,
     }

@@ -40,6 +40,7 @@ fn fill(hole: Hole, subject: &Subject, values: &mut Values, facts: &mut Facts) -
             values.unavailable(subject);
             facts.write_context(values.out());
         }
+        (Hole::Omitted { side, index, .. }, _) => values.note_omitted(side, index),
         (Hole::Argument(index), _) => values.out().extend_from_slice(subject.argument(index)),
         (Hole::Image(side), Some(change)) => values.image(change, side)?,
         (Hole::ImageFields(side), Some(change)) => values.fields(change, side)?,

@@ -29,7 +29,7 @@ pub const SET_ASIDE: &[&str] = &[
 #[rustfmt::skip] // One subject a row.
 pub const LEFT_OVER: &[&str] = &[
     "bootstrap.servers", "group.id", "plugin.path", "rest.", "config.storage.", "status.storage.", "config.providers",
-    "config.providers.", "confluent.", "kafka.", "producer.", "consumer.", "acks", "compression.type", "max.request.size",
+    "config.providers.", "confluent.", "kafka.consumer.", "acks", "compression.type", "max.request.size",
     "auto.create.topics.enable", "auto.offset.reset", "connector.client.config.override.policy",
     "topics", "auto.create", "auto.evolve", "insert.mode", "delete.enabled", "pk.mode", "pk.fields", "table.name.format",
     "behavior.on.null.values", "include.query", "bigint.unsigned.handling.mode", "inconsistent.schema.handling.mode",

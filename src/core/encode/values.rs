@@ -161,13 +161,18 @@ impl<'a> Values<'a> {
         if matches!(value, ColumnValue::Toasted | ColumnValue::Withheld)
             && self.settings.unavailable == UnavailableMode::Omit
         {
-            self.gaps.push(Gap { side, index, as_in_debezium: false });
+            self.note_omitted(side, index);
             return Ok(());
         }
         column.label.write(self.w.out);
         self.value(column, value, column.mask.as_deref(), (side, index))?;
         self.w.out.push(b',');
         Ok(())
+    }
+
+    /// Notes a field that is left out because its value is unavailable.
+    pub fn note_omitted(&mut self, side: Side, index: usize) {
+        self.gaps.push(Gap { side, index, as_in_debezium: false });
     }
 
     /// Writes one column outside an image: in a key, a header or an outbox event.
@@ -303,6 +308,21 @@ impl<'a> Values<'a> {
         self.w.out.truncate(start);
         self.w.take_loss();
         result
+    }
+
+    /// Replaces the last `len` bytes, which stand for a masked column, with null if the column is null.
+    #[inline(never)]
+    pub fn null_for_mask(&mut self, change: &Change, side: Side, index: usize, len: u32) {
+        let column = &change.plan.columns[index];
+        let is_null = match change.value(side, column) {
+            ColumnValue::Unlogged => column.fill.is_none(),
+            ColumnValue::Null => !matches!(column.mask.as_deref(), Some(Mask::Fixed(_))),
+            _ => false,
+        };
+        if is_null {
+            self.w.out.truncate(self.w.out.len().saturating_sub(len as usize));
+            json::null(self.w.out);
+        }
     }
 
     /// Writes a new timestamp as Kafka's time of a record.

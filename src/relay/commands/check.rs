@@ -48,6 +48,9 @@ pub fn check(config: &Config, destination: &mut Destination) -> Result<()> {
     for setting in &config.source.plugin.ignored {
         report.line("note", setting, "this setting has no effect on the relay", None);
     }
+    for notice in &config.source.plugin.notices {
+        report.line("note", "options", notice, None);
+    }
     if let Some(mut source) = source {
         let findings = source.findings();
         let state = rehearsal::describe_slot(config, source, destination, stored.is_some());

@@ -172,9 +172,9 @@ impl Config {
         let identities = refusals.take(document, &[], IdentityRule::take);
         // Last: it takes all that is left.
         let with_source = !has_sink || metrics.as_ref().is_some_and(|metrics| metrics.address.is_some());
-        let (plugin, refusal) = refusals
+        let (plugin, refused) = refusals
             .take(document, &[], |it| PluginOptions::take(it, &slot, converters, with_source, is_copy))?;
-        refusal.into_iter().for_each(|refusal| refusals.add(refusal));
+        refused.into_iter().for_each(|refusal| refusals.add(refusal));
         let source = SourceConfig {
             database,
             slot,

@@ -87,6 +87,7 @@ fn run_sessions(
     if !ignored.is_empty() {
         info!(settings = ignored.join(", "), "these settings have no effect on the relay");
     }
+    config.source.plugin.notices.iter().for_each(|notice| info!("{notice}"));
     destination.attach(metrics, stop);
     destination.use_dead_letters(&config.dead_letters);
     let outcome = retry(stop, metrics, || {

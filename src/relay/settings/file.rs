@@ -81,20 +81,13 @@ fn is_json(text: &str) -> bool {
     first.is_some_and(|line| line.starts_with(['{', '[', '"', '/']))
 }
 
-/// Whether a key stands for a comment, which JSON lacks: `//`, `# why`, `_comment2` and the like.
-fn is_comment(key: &str) -> bool {
-    let word = key.trim_end_matches(|c: char| c.is_ascii_digit() || "_-. ".contains(c));
-    ["_", "//", "/*", "#"].iter().any(|start| key.starts_with(start))
-        || ["comment", "comments", "$comment", "description"].iter().any(|it| word.eq_ignore_ascii_case(it))
-}
-
 fn from_properties(text: &str) -> Result<Vec<Entry>> {
     let properties = properties::parse(text).map_err(|line| {
         Error::fatal(format!("line {line} has \\u without a character's four hex digits"))
             .hint("In a properties file a backslash is written twice.")
     })?;
     let mut entries = Vec::new();
-    for property in properties.into_iter().filter(|property| !is_comment(property.key.trim())) {
+    for property in properties.into_iter().filter(|property| !syntax::is_comment(property.key.trim())) {
         let (key, line) = (property.key.trim().to_owned(), property.line);
         if ["debezium", "apiVersion", "---"].contains(&key.as_str()) {
             return Err(Error::fatal(format!("line {line} looks like YAML, which the relay does not read"))
@@ -130,7 +123,7 @@ fn from_json(text: &str) -> Result<Vec<Entry>> {
             }
         }
     };
-    flat.into_iter().filter(|(key, _)| !is_comment(key.trim())).map(entry).collect()
+    flat.into_iter().filter(|(key, _)| !syntax::is_comment(key.trim())).map(entry).collect()
 }
 
 /// Reads an object's members. The error leaves out serde's wording, which would quote the value.

@@ -22,19 +22,21 @@ pub struct PluginOptions {
     pub json: String,
     /// The names of the settings that have no effect.
     pub ignored: Vec<String>,
+    /// What the encoder says of options that it accepts, such as their older names.
+    pub notices: Vec<String>,
 }
 
 impl PluginOptions {
     /// Takes all the settings that are left. `with_source` makes every record know its table.
     ///
-    /// Beside the options it gives what the encoder has against them, which is one error for all that it refuses.
+    /// Beside the options it gives all that the encoder has against them.
     pub(crate) fn take(
         document: &mut Document,
         slot: &str,
         converters: Converters,
         with_source: bool,
         is_for_copy: bool,
-    ) -> Result<(Self, Option<Error>)> {
+    ) -> Result<(Self, Vec<Error>)> {
         let mut options = Map::from_iter([("slot.name".into(), slot.into())]);
         document
             .keyword("format", &[("record", ())])
@@ -91,8 +93,16 @@ impl PluginOptions {
             if is_sent { &mut options } else { &mut unsent }.insert(setting.key, setting.value);
         }
         unsent.extend(options.clone());
-        let refusal = resolve(&Value::from(unsent).to_string(), slot).err();
-        Ok((Self { json: Value::from(options).to_string(), ignored }, refusal))
+        let checked = Given::from_json(&Value::from(unsent).to_string())
+            .and_then(|given| Settings::resolve(&given, slot));
+        let (notices, refusals) = match checked {
+            Ok(settings) => (settings.notices, Vec::new()),
+            Err(all) => (
+                Vec::new(),
+                all.refusals().iter().map(|it| Error::fatal(&it.message).hint(&it.hint)).collect(),
+            ),
+        };
+        Ok((Self { json: Value::from(options).to_string(), ignored, notices }, refusals))
     }
 
     /// Gives the options of the stream, whose transactions say who they are.
@@ -173,7 +183,7 @@ fn refuse_misspelt(setting: &Setting, known: &[&str], is_connect_document: bool)
     let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
     // Debezium hands any other database.* to its JDBC driver. Only those about TLS are unsafe to ignore.
     let is_ours = starts(&["sink", "metrics.", "database.ssl", "driver.ssl"])
-        || (starts(&["database."]) && !is_connect_document)
+        || (starts(&["database.", "kafka."]) && !is_connect_document)
         || (distance <= 2 && !OPTIONS.iter().any(|option| option.name == name));
     if is_ours {
         return Err(Error::fatal(format!("unknown setting \"{}\"", setting.key))

@@ -115,6 +115,8 @@ class RecordRules:
             self.unordered_lists.add((*value, "data_collections"))  # Debezium uses Java's hash order
         else:
             self.volatile |= {(*value, name) for name in flattened_volatile_names(case.options, "add.fields")}
+            if delimiter := case.options.get("transforms.unnest.delimiter"):
+                self.volatile |= {(*value, delimiter.join(map(str, path))) for path in VOLATILE_IN_ENVELOPE}
             self.ordered.add(value)
         self.volatile |= {("headers", name) for name in flattened_volatile_names(case.options, "add.headers")}
 

@@ -7,6 +7,7 @@ use super::reader::OptionValue;
 use super::section::{Section, bounded_list};
 use crate::error::Result;
 
+const MAX_DELIMITER_BYTES: usize = 16;
 const PACKAGE: &str = "org.apache.kafka.connect.transforms";
 
 /// The half of a record that a transform works on.
@@ -35,6 +36,8 @@ pub enum FieldEdit {
     Extract(Vec<String>),
     Insert(Vec<InsertedField>),
     Hoist(String),
+    /// Kafka's `Flatten`, with its delimiter.
+    Unnest(String),
     /// `SetSchemaMetadata`.
     NameSchema {
         name: Option<String>,
@@ -85,7 +88,9 @@ impl FieldTransform {
         self.part == Part::Value
             && match &self.edit {
                 FieldEdit::Replace(replacements) => !replacements.keeps("source"),
-                FieldEdit::Extract(_) | FieldEdit::ToHeaders { moves: true, .. } => true,
+                FieldEdit::Extract(_) | FieldEdit::Unnest(_) | FieldEdit::ToHeaders { moves: true, .. } => {
+                    true
+                }
                 _ => false,
             }
     }
@@ -112,6 +117,7 @@ impl FieldTransform {
             ("extractfield", Some(_)) => FieldEdit::Extract(path(settings)?),
             ("insertfield", Some(_)) => FieldEdit::Insert(inserted_fields(settings)?),
             ("hoistfield", Some(_)) => FieldEdit::Hoist(text("field")?),
+            ("flatten", Some(_)) => FieldEdit::Unnest(delimiter(settings)?),
             ("setschemametadata", Some(_)) => schema_metadata(settings)?,
             ("headerfrom", Some(_)) => header_from(settings)?,
             ("insertheader", None) => {
@@ -168,6 +174,12 @@ fn path(settings: &Section) -> Result<Vec<String>> {
         rest = after;
     }
     Ok(steps)
+}
+
+fn delimiter(settings: &Section) -> Result<String> {
+    let value = settings.or("delimiter", ".");
+    let delimiter = Some(value.trimmed().to_owned()).filter(|text| text.len() <= MAX_DELIMITER_BYTES);
+    delimiter.ok_or_else(|| value.invalid(format!("Use at most {MAX_DELIMITER_BYTES} bytes.")))
 }
 
 fn inserted_fields(settings: &Section) -> Result<Vec<InsertedField>> {

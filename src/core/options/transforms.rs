@@ -171,7 +171,7 @@ fn transform(settings: &Section) -> Result<Transform> {
                 &class,
                 "ExtractNewRecordState, EventRouter, ByLogicalTableRouter, or Kafka's RegexRouter, Filter, ValueToKey, \
                  InsertHeader or DropHeaders, or with $Key or $Value its MaskField, ReplaceField, ExtractField, \
-                 InsertField, HoistField, HeaderFrom or SetSchemaMetadata",
+                 InsertField, HoistField, Flatten, HeaderFrom or SetSchemaMetadata",
             )
         }),
     }

@@ -8,6 +8,7 @@ use super::{
 };
 use crate::codec::binary_schema;
 use crate::host::Host;
+use crate::model::Identity;
 use crate::options::Settings;
 use crate::plan::Plan;
 use crate::schema::{Kind, Schema};
@@ -80,6 +81,14 @@ impl RecordBuilder<'_> {
             Some(mismatch) => mismatch.adapt(schema),
             None => schema,
         }
+    }
+
+    /// Whether a row's schema must allow a null in every column: a flattened delete is there even where the WAL has
+    /// none of the row.
+    pub fn may_be_blank(&self, side: Side) -> bool {
+        side == Side::Before
+            && self.plan.is_some_and(|plan| plan.identity == Identity::Nothing)
+            && !self.settings.fixed_schemas
     }
 
     fn key(&self, plan: &Plan, topic: &str, side: Side) -> Option<Node> {

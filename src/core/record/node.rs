@@ -1,6 +1,7 @@
 //! A record as a tree of places for values. Schema and template both come from it, so they cannot drift.
 
 use super::{Hole, Side};
+use crate::codec::SchemaMismatch;
 use crate::json;
 use crate::options::Part;
 use crate::schema::{Kind, Schema};
@@ -74,6 +75,11 @@ impl Node {
             Self::Object(object) => &mut object.head,
             Self::Absent { column, .. } => column.head_mut(),
         }
+    }
+
+    /// Makes its schema describe a null.
+    pub fn allow_null(&mut self) {
+        *self.head_mut() = SchemaMismatch::Null.adapt(self.head().clone());
     }
 
     /// Whether it is null in every record of this kind.

@@ -5,7 +5,6 @@ use super::fetchable::column_schemas;
 use super::{Template, TextPlaceKind, open_schema};
 use crate::codec::SchemaMismatch;
 use crate::error::Result;
-use crate::model::Identity;
 use crate::options::Format;
 use crate::plan::{Plan, PlanSource};
 use crate::record::reselect::UNAVAILABLE_HEADER;
@@ -170,11 +169,7 @@ fn write_field_schemas(builder: &RecordBuilder, template: &mut Template, object:
         template.put("}");
     };
     if let Some((plan, side)) = builder.plan.zip(object.row) {
-        // A flattened delete is there even where the WAL has none of the row.
-        let is_blank = side == Side::Before
-            && plan.identity == Identity::Nothing
-            && !object.head.optional
-            && !builder.settings.fixed_schemas;
+        let is_blank = builder.may_be_blank(side) && !object.head.optional;
         for &index in &plan.sent {
             let schema = builder.column_schema(plan, side, index, true);
             let schema = if is_blank { SchemaMismatch::Null.adapt(schema) } else { schema };

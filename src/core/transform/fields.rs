@@ -29,6 +29,12 @@ pub fn apply(transform: &FieldTransform, builder: &RecordBuilder, mut record: Re
                 record.is_envelope &= transform.part == Part::Key;
             }
         }
+        FieldEdit::Unnest(delimiter) => {
+            if let Some(node) = present(work, &mut record) {
+                unnest(work, delimiter, node)?;
+                record.is_envelope &= transform.part == Part::Key;
+            }
+        }
         FieldEdit::NameSchema { name, version } => {
             if let Some(head) = record.part(transform.part).as_mut().map(Node::head_mut) {
                 head.name = name.clone().or(head.name.take());
@@ -140,6 +146,38 @@ fn insert(work: FieldWork, fields: &[InsertedField], record: &mut Record) -> Res
         }
         object.set(&field.name, content.optional(!field.is_required));
     }
+    Ok(())
+}
+
+/// Replaces each struct inside a node with its fields, named after both.
+fn unnest(work: FieldWork, delimiter: &str, node: &mut Node) -> Result<()> {
+    let object = work.open(node, |_| true)?;
+    let mut fields = Vec::new();
+    for (name, mut field) in std::mem::take(&mut object.fields) {
+        if matches!(field, Node::Object(_)) {
+            unnest(work, delimiter, &mut field)?;
+        }
+        let Node::Object(inner) = field else {
+            if matches!(field.head().kind, Kind::Struct(_) | Kind::Map(..)) {
+                return Err(work.misfit(
+                    &format!("has a struct or map in its column \"{name}\", which cannot be flattened"),
+                    "Leave the column out, or choose a mode that sends it as a string, as in decimal.handling.mode.",
+                ));
+            }
+            fields.push((name, field));
+            continue;
+        };
+        for (inner_name, leaf) in inner.fields {
+            let leaf = if inner.is_null { Node::null(leaf.head().clone()) } else { leaf };
+            let is_optional = inner.head.optional || leaf.head().optional;
+            fields.push((format!("{name}{delimiter}{inner_name}"), leaf.optional(is_optional)));
+        }
+    }
+    let mut names = FxHashSet::default();
+    if let Some((name, _)) = fields.iter().find(|(name, _)| !names.insert(name)) {
+        return Err(work.repeated(name));
+    }
+    object.fields = fields;
     Ok(())
 }
 

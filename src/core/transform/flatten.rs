@@ -68,6 +68,10 @@ pub fn apply(flatten: &Flatten, builder: &RecordBuilder, mut record: Record) -> 
         record.value = (deletes == DeleteHandling::Tombstone).then(|| Object { is_null: true, ..row }.into());
         return Ok(Some(record));
     }
+    if builder.may_be_blank(side) {
+        // A mask has made fields of the columns, under the schemas that they have in an envelope.
+        row.fields.iter_mut().for_each(|(_, column)| column.allow_null());
+    }
     let deleted = Node::text(if kind.is_delete() { "true" } else { "false" }).optional(true);
     for (name, node) in
         rewrites.then_some((DELETED, deleted)).into_iter().chain(added(&flatten.fields, builder))

@@ -1,8 +1,6 @@
 //! A key or a value as a struct whose fields a transform can take one by one.
 
-use crate::codec::SchemaMismatch;
 use crate::error::{Error, Result};
-use crate::model::Identity;
 use crate::options::{AfterImage, FieldTransform, Part, UnavailableMode};
 use crate::record::{Node, Object, RecordBuilder, Side};
 
@@ -74,15 +72,11 @@ impl FieldWork<'_> {
         self.builder.need(|needs| {
             needs.image_columns[side as usize] |= may_lack_columns && self.builder.kind.has_image(side)
         });
-        // A flattened delete is there even where the WAL has none of the row.
-        let is_blank = side == Side::Before
-            && plan.identity == Identity::Nothing
-            && !object.head.optional
-            && !settings.fixed_schemas;
+        let is_blank = self.builder.may_be_blank(side) && !object.head.optional;
         let field = |&index: &usize| {
             let mut node = self.builder.column(plan, side, index, true);
             if is_blank {
-                *node.head_mut() = SchemaMismatch::Null.adapt(node.head().clone());
+                node.allow_null();
             }
             let name = plan.columns[index].field.clone();
             if let Ok(at) =

@@ -10,6 +10,8 @@ from pathlib import Path
 from harness import Cluster, Database, Session
 
 CASES = Path(__file__).with_name("cases")
+# The recordings of Confluent's converter, and the cases that are only for it.
+AVRO = Path(__file__).with_name("avro")
 DATABASE = "cdc_case"
 SLOT = "cdc_case"
 TOPIC_PREFIX = "cdc"

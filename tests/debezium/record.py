@@ -6,6 +6,7 @@ import argparse
 import json
 import subprocess
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 import psycopg2
@@ -40,9 +41,9 @@ class DebeziumError(Exception):
 class Debezium:
     """The JVM that runs Recorder.java."""
 
-    def __init__(self, jars: Path, log_level: str) -> None:
+    def __init__(self, jars: list[Path], log_level: str) -> None:
         source = Path(__file__).with_name("Recorder.java")
-        command = [*JAVA, f"-Dlog4j2.level={log_level}", "-cp", str(jars / "*"), str(source)]
+        command = [*JAVA, f"-Dlog4j2.level={log_level}", "-cp", ":".join(map(str, jars)), str(source)]
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, encoding="utf-8")
         self.records: list[str] = []
 
@@ -63,7 +64,7 @@ class Debezium:
         self.process.communicate()
 
 
-def engine_settings(cluster: Cluster, options: dict[str, str]) -> str:
+def engine_settings(cluster: Cluster, options: dict[str, str]) -> dict[str, dict[str, str]]:
     connector = CONNECTOR_DEFAULTS | {
         "database.hostname": "127.0.0.1",
         "database.port": str(cluster.port),
@@ -77,7 +78,7 @@ def engine_settings(cluster: Cluster, options: dict[str, str]) -> str:
     if connector.pop("value.converter", None) == CLOUD_EVENTS:
         names = [name for name in connector if name.startswith("value.converter.")]
         settings["cloudEvents"] = {name.removeprefix("value.converter."): connector.pop(name) for name in names}
-    return json.dumps(settings)
+    return settings
 
 
 def catch_up(cluster: Cluster, debezium: Debezium) -> None:
@@ -93,14 +94,15 @@ def catch_up(cluster: Cluster, debezium: Debezium) -> None:
         wait_until(caught_up, f"Debezium to reach {position}")
 
 
-def record(cluster: Cluster, debezium: Debezium, case: Case) -> list[str]:
+def record(cluster: Cluster, debezium: Debezium, case: Case, more: Mapping[str, object] = {}) -> list[str]:
+    """`more` goes to the recorder beside the case's own settings."""
     debezium.records = []
     database = cluster.create_database(DATABASE, extension=False)
     try:
         for statement in case.setup:
             statement.run(database)
         try:
-            debezium.send("start " + engine_settings(cluster, case.options))
+            debezium.send("start " + json.dumps({**engine_settings(cluster, case.options), **more}))
             catch_up(cluster, debezium)
             for statement in case.changes:
                 statement.run(database)
@@ -121,7 +123,7 @@ def main() -> int:
     arguments = parser.parse_args()
 
     failures = 0
-    debezium = Debezium(arguments.jars, arguments.log_level)
+    debezium = Debezium([arguments.jars / "*"], arguments.log_level)
     with Installation(checkout=None) as installation, Cluster(installation) as cluster:
         for case in load_cases(arguments.cases):
             try:

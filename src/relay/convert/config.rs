@@ -32,15 +32,38 @@ impl Converter {
         if name == "value.converter" && document.peek(name).is_some_and(is_cloud_events) {
             return Ok(Self::Json);
         }
-        let Some(class) = document.text(name)? else { return Ok(default) };
+        let Some(class) = document.text(name)? else {
+            return refuse_registry_without_converter(document, name).map(|()| default);
+        };
         match class.rsplit('.').next().unwrap_or_default().to_lowercase().as_str() {
             _ if class.eq_ignore_ascii_case(AVRO) && default == Self::Json => Ok(Self::Avro),
             "jsonconverter" => Ok(Self::Json),
             "stringconverter" => Ok(Self::String),
             "bytearrayconverter" => Ok(Self::Bytes),
+            "binarydataconverter" | "bytebufferconverter" if name == "value.converter" => {
+                take_delegate(document).map(|()| Self::BinaryData)
+            }
             "simpleheaderconverter" if default == Self::SimpleHeader => Ok(default),
             _ => Err(Error::fatal(format!("\"{name}\" cannot be \"{class}\""))
-                .hint(format!("The relay writes what JsonConverter, StringConverter or ByteArrayConverter would. For keys and values it has {AVRO} too, and for values {CLOUD_EVENTS}."))),
+                .hint(format!(
+                "The relay writes what JsonConverter, StringConverter or ByteArrayConverter would. For keys and \
+                 values it has {AVRO} too, and for values Debezium's CloudEventsConverter and BinaryDataConverter."
+            ))),
         }
     }
+}
+
+/// Refuses to write JSON where the worker's converter, which the file does not name, has used a registry.
+fn refuse_registry_without_converter(document: &Document, converter: &str) -> Result<()> {
+    document.peek(&format!("{converter}.schema.registry.url")).map_or(Ok(()), |url| {
+        Err(Error::fatal(format!("\"{}\" is given without a converter that uses it", url.key))
+            .hint(format!("Add the worker's setting, such as {converter}={AVRO}.")))
+    })
+}
+
+/// Takes the converter that `BinaryDataConverter` hands the values to that are not bytes, such as heartbeats.
+fn take_delegate(document: &mut Document) -> Result<()> {
+    const DELEGATE: &str = "value.converter.delegate.converter.type";
+    document.keyword(DELEGATE, &[("org.apache.kafka.connect.json.JsonConverter", ())])?;
+    document.keyword("value.converter.delegate.converter.type.schemas.enable", &[("false", ())]).map(drop)
 }

@@ -27,6 +27,8 @@ pub enum Converter {
     Json,
     String,
     Bytes,
+    /// Debezium's for an outbox: bytes as they are, and any other value as JSON.
+    BinaryData,
     SimpleHeader,
     /// Only the Kafka sink writes Avro. Elsewhere such a part is JSON with its schema.
     Avro,
@@ -76,10 +78,13 @@ fn value(converter: Converter, json: &str) -> Cow<'_, [u8]> {
         Converter::Json | Converter::Avro => Cow::Borrowed(json),
         Converter::String => java_text(json, 0),
         Converter::SimpleHeader => unquoted(json).unwrap_or_else(|| respell(json, as_header)),
-        Converter::Bytes => match unquoted(json).map(|text| BASE64_STANDARD.decode(&*text)) {
-            Some(Ok(bytes)) => return Cow::Owned(bytes),
-            _ => java_text(json, 0),
-        },
+        Converter::Bytes | Converter::BinaryData => {
+            match unquoted(json).map(|text| BASE64_STANDARD.decode(&*text)) {
+                Some(Ok(bytes)) => return Cow::Owned(bytes),
+                _ if converter == Converter::BinaryData => Cow::Borrowed(json),
+                _ => java_text(json, 0),
+            }
+        }
     };
     into_bytes(text)
 }
@@ -124,6 +129,8 @@ mod tests {
             "Struct{a=x,c=[1, 2]}"
         );
         assert_eq!(converted(value, Converter::Bytes, r#""aGk=""#), "hi");
+        assert_eq!(converted(value, Converter::BinaryData, r#""aGk=""#), "hi");
+        assert_eq!(converted(value, Converter::BinaryData, r#"{"ts_ms":1}"#), r#"{"ts_ms":1}"#);
         assert_eq!(converted(value, Converter::SimpleHeader, r#""a\"b""#), "a\"b");
         assert_eq!(converted(value, Converter::SimpleHeader, r#"{"id":"a\"\n"}"#), "{\"id\":\"a\\\"\n\"}");
     }

@@ -57,13 +57,13 @@ impl LineFormat {
 }
 
 fn makes_string(converter: Converter) -> bool {
-    matches!(converter, Converter::String | Converter::Bytes)
+    matches!(converter, Converter::String | Converter::Bytes | Converter::BinaryData)
 }
 
 fn string(converter: Converter, bytes: Option<Cow<[u8]>>) -> Value {
     match bytes {
         None => Value::Null,
-        Some(bytes) if converter == Converter::Bytes => BASE64_STANDARD.encode(bytes).into(),
+        Some(bytes) if converter != Converter::String => BASE64_STANDARD.encode(bytes).into(),
         Some(bytes) => String::from_utf8_lossy(&bytes).into(),
     }
 }

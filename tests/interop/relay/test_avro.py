@@ -11,7 +11,7 @@ from confluent_kafka.schema_registry import SchemaRegistryClient
 from confluent_kafka.schema_registry.avro import AvroDeserializer
 from confluent_kafka.serialization import MessageField, SerializationContext
 
-from debezium.casefile import CASES, load_case, read_lines
+from debezium.casefile import AVRO, CASES, load_case, read_lines
 from harness import wait_until
 from interop.relay.certificates import self_signed
 from interop.relay.gateway import Gateway
@@ -130,7 +130,7 @@ def test_an_incompatible_change_stops_the_relay_until_the_subject_allows_it(db, 
 @pytest.mark.parametrize("registers", [True, False])
 def test_taking_over_debeziums_subjects_registers_no_new_version(db, broker, registry, new_avro_relay, registers):
     case = load_case(CASES / "schema-all-types.sql")
-    head = json.loads(read_lines(CASES.with_name("avro") / f"{case.name}.avro.jsonl")[0])
+    head = json.loads(read_lines(AVRO / f"{case.name}.avro.jsonl")[0])
     relay = new_avro_relay(both={"auto.register.schemas": registers})
     name = topic(relay, "everything")
     schemas = {

@@ -6,13 +6,12 @@ import json
 import fastavro
 import pytest
 
-from debezium.casefile import CASES, DATABASE, TOPIC_PREFIX, empty, load_case, read_lines
+from debezium.casefile import AVRO, CASES, DATABASE, TOPIC_PREFIX, empty, load_case, read_lines
 from debezium.compare import CLOCKS, VOLATILE_IN_SOURCE, flattened_volatile_names
 from debezium.test_recordings import parameter
 from harness import Slot
 from interop.relay.registry import avro_settings
 
-RECORDINGS = CASES.with_name("avro")
 SUFFIX = ".avro.jsonl"
 # Clocks and positions. All else must have the same bytes.
 VOLATILE = CLOCKS | {f"source.{name}" for name in VOLATILE_IN_SOURCE} | {"transaction.id"}
@@ -20,9 +19,9 @@ TRANSACTION_EVENTS = "io.debezium.connector.common.TransactionMetadata"
 
 
 def recorded_cases():
-    for recording in sorted(RECORDINGS.glob(f"*{SUFFIX}")):
+    for recording in sorted(AVRO.glob(f"*{SUFFIX}")):
         name = recording.name.removesuffix(SUFFIX) + ".sql"
-        yield parameter(load_case(RECORDINGS / name if (RECORDINGS / name).exists() else CASES / name))
+        yield parameter(load_case(AVRO / name if (AVRO / name).exists() else CASES / name))
 
 
 def fields(case, text, avro):
@@ -77,7 +76,7 @@ def database(shared_database):
 
 @pytest.mark.parametrize("case", list(recorded_cases()))
 def test_case(database, broker, registry, new_relay, case):
-    head, *expected = map(json.loads, read_lines(RECORDINGS / f"{case.name}{SUFFIX}"))
+    head, *expected = map(json.loads, read_lines(AVRO / f"{case.name}{SUFFIX}"))
     # Schemas are named after topic.prefix, so only a router can give each case topics of its own.
     own = f"{case.name}."
     router = {"type": "org.apache.kafka.connect.transforms.RegexRouter", "regex": "(.*)", "replacement": f"{own}$1"}

@@ -166,3 +166,16 @@ def test_replica_identities_are_set_where_that_does_no_harm(db, new_relay):
         reader.sql("ROLLBACK")
     relay.until(lambda: identities() == "fiddf", "the table that was in use")
     relay.until(lambda: "would make its UPDATE and DELETE fail" in relay.log(), "the warning")
+
+
+def test_a_partitioned_table_that_is_listed_without_its_partitions_is_warned_of(db, new_relay, plugin):
+    db.sql("""CREATE TABLE readings (id int PRIMARY KEY) PARTITION BY RANGE (id);
+              CREATE TABLE low PARTITION OF readings DEFAULT; INSERT INTO readings VALUES (1)""")
+    settings = {"defaults": "debezium", "table.include.list": "public.readings", "decoding.plugin": plugin}
+    relay = new_relay(db, "file", settings)
+    assert "publish.via.partition.root" in relay.call("check").stdout
+    relay.start().catch_up()
+    db.sql("INSERT INTO readings VALUES (2)")
+    relay.catch_up()
+    relay.until(lambda: "publish.via.partition.root" in relay.log(), "the warning")
+    assert relay.file_records() == []

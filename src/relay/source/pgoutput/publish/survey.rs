@@ -1,8 +1,12 @@
 //! One look at the server: how the publications stand, what is to be done, and what is wrong.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::iter::successors;
 
 use postgres_protocol::escape::escape_identifier;
+use wal2cdc_core::capture::unsent_parent_warning;
+use wal2cdc_core::host::NoCancel;
+use wal2cdc_core::model::TableName;
 use wal2cdc_core::options::{AutocreateMode, Settings};
 
 use super::catalog::{Catalog, Publication, Table};
@@ -214,6 +218,28 @@ impl Survey {
                 report("warning", &name, "The lists take it, but no publication has it.".into(), fix);
             }
         }
+        for parent in self.unsent_parents() {
+            let warning = unsent_parent_warning(&parent);
+            report("warning", &parent.quoted(), format!("The {}.", warning.message), warning.hint.clone());
+        }
         found
+    }
+
+    /// Gives the partitioned tables that the include list names in vain, since partitions of theirs are not listed.
+    fn unsent_parents(&self) -> Vec<TableName> {
+        let tables = &self.catalog.tables;
+        let parent_of = |table: &Table| {
+            let lineage = successors(Some(table), |table| tables.get(&table.parent?)).take(tables.len());
+            let lineage: Vec<_> = lineage.map(|table| table.name.clone()).collect();
+            self.settings.listed_parent(&lineage, NoCancel).ok()?.map(|name| (name.quoted(), name.clone()))
+        };
+        let unlisted = |it: &&Table| it.is_partition && !it.is_partitioned && !self.listed.contains(&it.oid);
+        tables
+            .values()
+            .filter(unlisted)
+            .filter_map(parent_of)
+            .collect::<BTreeMap<_, _>>()
+            .into_values()
+            .collect()
     }
 }

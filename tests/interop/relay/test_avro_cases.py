@@ -32,6 +32,8 @@ def fields(case, text, avro):
         return [("", avro.hex())]
     is_boundary = TRANSACTION_EVENTS in text[-200:]
     volatile = VOLATILE | ({"id"} if is_boundary else flattened_volatile_names(case.options, "add.fields"))
+    if delimiter := case.options.get("transforms.unnest.delimiter"):
+        volatile |= {name.replace(".", delimiter) for name in VOLATILE}
 
     def walk(schema, path):
         start = stream.tell()

@@ -72,7 +72,9 @@ pub fn write(
     unavailable: Option<&mut Vec<String>>,
     out: &mut Vec<u8>,
 ) -> Written {
-    let is_envelope = schema.record_name.as_ref().is_some_and(|name| name.ends_with(".Envelope"));
+    // A transform may have renamed an envelope, or flattened one under its name.
+    let is_image = |field: &Field| matches!((&*field.name, &field.slot.kind), ("before" | "after", Kind::Record(_)));
+    let is_envelope = matches!(&schema.root.kind, Kind::Record(fields) if fields.iter().take(2).any(is_image));
     let mut encoder = Encoder { rest: payload, placeholder, unavailable, out };
     match &schema.root {
         // Confluent's serializer gives bare bytes no length.

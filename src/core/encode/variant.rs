@@ -122,6 +122,11 @@ fn mismatch(
     host: &dyn Host,
 ) -> Option<SchemaMismatch> {
     let column = &change.plan.columns[index];
+    if settings.fixed_schemas {
+        // Only a row from before a migration has such a null, where the catalog is read as it is today.
+        let is_older = column.required && matches!(change.value(side, column), ColumnValue::Null);
+        return is_older.then_some(SchemaMismatch::Null);
+    }
     // With replace.null.with.default=false the reader is told to keep nulls, too.
     let null_fits = !column.required && (column.default.is_none() || !settings.null_as_default);
     match change.value(side, column) {

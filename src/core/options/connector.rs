@@ -32,6 +32,7 @@ pub const LEFT_OVER: &[&str] = &[
     "config.providers.", "confluent.", "kafka.consumer.", "acks", "compression.type", "max.request.size",
     "auto.create.topics.enable", "auto.offset.reset", "connector.client.config.override.policy",
     "topics", "auto.create", "auto.evolve", "insert.mode", "delete.enabled", "pk.mode", "pk.fields", "table.name.format",
+    "schema.evolution", "primary.key.mode", "primary.key.fields", "tombstone.handling.mode", "delete.tombstone.handling.mode",
     "behavior.on.null.values", "include.query", "bigint.unsigned.handling.mode", "inconsistent.schema.handling.mode",
     "event.deserialization.failure.handling.mode", "enable.time.adjuster", "connect.keep.alive", "connect.timeout.ms",
     "schema.history.kafka.", "drop.tombstones", "delete.handling.mode",

@@ -99,7 +99,7 @@ pub static OPTIONS: &[Spec] = &[
     boolean("record.source", "false", "With format=record, adds the schema, table and op to each record of a table, whatever transforms do to its value."),
     boolean("record.transaction", "false", "With record.position, adds xid and the commit's ts_us to the position of each transaction's first record."),
     boolean("record.relation", "false", "For the relay's own reading: gives whole rows as PostgreSQL's text, with their table's description, for a copy."),
-    boolean("record.fixed.schemas", "false", "For the relay's own reading: gives every row its table's usual schema, even a row that does not fit it."),
+    boolean("record.fixed.schemas", "false", "For the relay's own reading: gives a row its table's usual schema, even if a value does not fit it."),
     option("record.reselect", Json, "", "For the relay's own reading: marks the values that its reselect post-processor is to fetch."),
     option("topic.prefix", Text, "", "source.name and the start of each topic. By default database.server.name, or else the slot's name."),
     option("topic.delimiter", Text, ".", "What joins the parts of a topic."),

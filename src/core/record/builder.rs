@@ -76,7 +76,13 @@ impl RecordBuilder<'_> {
     pub fn column_schema(&self, plan: &Plan, side: Side, index: usize, masked: bool) -> Schema {
         self.host.allow_cancel();
         let schema = plan.columns[index].schema(masked);
-        self.need(|needs| needs.mismatches |= self.settings.has_schemas() && !self.settings.fixed_schemas);
+        self.need(|needs| needs.mismatches |= self.settings.has_schemas());
+        if self.settings.fixed_schemas {
+            // Both images have one schema, which is that of the table before the column became `NOT NULL`.
+            let was_nullable =
+                [Side::Before, Side::After].iter().any(|&it| self.variant.mismatch(it, index).is_some());
+            return Schema { optional: schema.optional || was_nullable, ..schema };
+        }
         match self.variant.mismatch(side, index) {
             Some(mismatch) => mismatch.adapt(schema),
             None => schema,

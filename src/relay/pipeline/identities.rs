@@ -89,9 +89,13 @@ fn plan(config: &Config, connection: &mut Connection) -> Result<Vec<Change>> {
         let root = TableName { schema: row.get(2)?, table: row.get(3)? };
         let is_captured =
             [&table, &root].iter().any(|name| settings.captures(name, None, NoCancel).unwrap_or(false));
-        let mut wanted =
-            rules.iter().filter(|(pattern, _)| is_captured && pattern.matches(&table)).map(|it| &it.1);
-        let Some(identity) = wanted.next() else { continue };
+        let of = |name| {
+            rules.iter().filter(move |(pattern, _)| is_captured && pattern.matches(name)).map(|it| &it.1)
+        };
+        // A partition's own identity decides what the WAL has, so it takes its root's. An index is one table's.
+        let inherited = || of(&root).find(|identity| !matches!(identity, Identity::Index(_)));
+        let mut wanted = of(&table);
+        let Some(identity) = wanted.next().or_else(inherited) else { continue };
         if wanted.any(|other| other != identity) {
             return Err(Error::fatal(format!(
                 "\"replica.identity.autoset.values\" gives the table {} two identities",

@@ -76,8 +76,9 @@ impl fmt::Display for RecordId {
 
 /// Names a record for a person.
 pub fn describe(record: &Record) -> String {
-    // The end, because a key with a schema has its payload there.
     let key = record.key.unwrap_or("null");
+    let payload = key.split_once(r#"},"payload":"#).filter(|_| key.starts_with(r#"{"schema":{"type":"#));
+    let key = payload.and_then(|(_, payload)| payload.strip_suffix('}')).unwrap_or(key);
     let key = &key[key.floor_char_boundary(key.len().saturating_sub(SHOWN_KEY_BYTES))..];
     let table = record.table().map(|table| format!(" of {table}")).unwrap_or_default();
     format!("the record{table} with the key {key} for the topic \"{}\"", record.topic)

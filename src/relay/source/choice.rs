@@ -39,8 +39,8 @@ pub(super) fn choose(
         (DecodingPlugin::Auto, _) => has_our_plugin(server)?,
     };
     if is_ours {
-        let config = pgoutput::with_default_publication(config, server)?;
-        return Ok(Box::new(Wal2cdc::new(&config, server, stop)?));
+        let (config, publication) = pgoutput::with_default_publication(config, server)?;
+        return Ok(Box::new(Wal2cdc::new(&config, publication, server, stop)?));
     }
     match slot_plugin.filter(|plugin| plugin != pgoutput::NAME) {
         Some(other) => Err(pgoutput::refuse_slot(config, server, &other)),

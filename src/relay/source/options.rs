@@ -4,6 +4,7 @@
 use serde_json::{Map, Value};
 use wal2cdc_core::options::{Given, OPTIONS, Settings, is_set_aside, normalize};
 
+use super::PgoutputConfig;
 use crate::convert::{Converter, Converters};
 use crate::error::{Error, Result};
 use crate::settings::{Document, Setting};
@@ -79,6 +80,7 @@ impl PluginOptions {
         }
 
         let is_connect_document = document.peek("connector.class").is_some();
+        let names_publication = PgoutputConfig::take(document).is_ok_and(|it| it.implies_default_name);
         let (mut unsent, mut ignored) = (Map::new(), std::mem::take(&mut document.ignored));
         for setting in std::mem::take(&mut document.settings) {
             if setting.name == SERVER_NAME {
@@ -87,7 +89,10 @@ impl PluginOptions {
             }
             refuse_misspelt(&setting, &document.known_names, is_connect_document)?;
             let is_sent = !is_set_aside(&setting.name) || setting.name.starts_with("snapshot.");
-            if is_set_aside(&setting.name) && !(is_sent && is_option(&setting.name)) {
+            if is_set_aside(&setting.name)
+                && !(is_sent && is_option(&setting.name))
+                && !(names_publication && setting.name == "plugin.name")
+            {
                 ignored.push(setting.key.clone());
             }
             if is_sent { &mut options } else { &mut unsent }.insert(setting.key, setting.value);

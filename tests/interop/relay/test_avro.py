@@ -98,7 +98,9 @@ def test_a_required_value_that_does_not_fit_is_refused(db, broker, new_avro_rela
     relay.start().catch_up()
     db.sql("INSERT INTO t VALUES (1, 1), (2, 'NaN'), (3, 3)")
     assert relay.wait() == 1
-    assert all(text in relay.log() for text in ["public.t", "after.n", "decimal.handling.mode", "skip"]), relay.log()
+    said = json.loads(relay.log().splitlines()[-1])
+    assert all(text in said["message"] for text in ["public.t", 'with the key {"id":2} ', "after.n"]), said
+    assert "decimal.handling.mode" in said["hint"]
 
     letters = topic(relay, "letters")
     relay.settings |= {"errors.tolerance": "all", "errors.deadletterqueue.topic.name": letters}
@@ -197,6 +199,7 @@ def test_a_login_and_tls(db, registry, new_avro_relay, consume, tmp_path):
         for url, both, cause in [
             (with_login, {}, "certificate"),
             (gateway.url, stores, "401"),
+            (f"{gateway.url}/elsewhere", stores | login, "schema.registry.url"),
             (gateway.url, stores | login | {f"{ssl}keystore.password": SECRET}, "password"),
             (gateway.url.replace("//", f"//cdc:{SECRET}@"), stores, "not a list of addresses"),
         ]:
@@ -217,3 +220,28 @@ def test_a_name_that_avro_does_not_allow_stops_the_relay_with_the_way_on(db, new
     relay.settings["field.name.adjustment.mode"] = "avro"
     relay.start().catch_up()
     assert [value["after"] for _, value, _ in consume(topic(relay))] == [{"id": 1, "_1st_col": 2}]
+
+
+def test_rows_from_before_a_not_null_have_the_earlier_schema(db, registry, new_avro_relay, consume, plugin):
+    db.sql("CREATE TABLE t (id int PRIMARY KEY, u int); ALTER TABLE t REPLICA IDENTITY FULL; INSERT INTO t VALUES (1)")
+    relay = new_avro_relay({"decoding.plugin": plugin})
+    relay.start().catch_up()
+    db.sql(
+        "INSERT INTO t VALUES (2); UPDATE t SET u = id; ALTER TABLE t ALTER u SET NOT NULL; INSERT INTO t VALUES (3, 3)"
+    )
+    relay.catch_up()
+    images = [[image and image["u"] for image in (it["before"], it["after"])] for _, it, _ in consume(topic(relay))]
+    assert images == [[None, None], [None, None], [None, 1], [None, 2], [None, 3]]
+    assert len(registry.versions(f"{topic(relay)}-value")) == 2
+
+
+def test_a_delete_without_its_key_and_defaults_and_scales_that_avro_lacks(db, new_avro_relay, consume):
+    db.sql("""CREATE TABLE t (id int PRIMARY KEY, u int NOT NULL UNIQUE, f float8 DEFAULT 'NaN', n numeric(5,-2));
+              ALTER TABLE t REPLICA IDENTITY USING INDEX t_u_key""")
+    relay = new_avro_relay()
+    relay.start().catch_up()
+    db.sql("INSERT INTO t VALUES (1, 5, 0.5, 12300); DELETE FROM t")
+    relay.catch_up()
+    (_, created, _), (key, deleted, headers), _ = consume(topic(relay))
+    assert created["after"] == {"id": 1, "u": 5, "f": 0.5, "n": bytes([123])}
+    assert (key, deleted["before"]["id"], headers) == ({"u": 5}, 0, [(UNAVAILABLE, b"before.id")])

@@ -179,3 +179,35 @@ def test_a_partitioned_table_that_is_listed_without_its_partitions_is_warned_of(
     relay.catch_up()
     relay.until(lambda: "publish.via.partition.root" in relay.log(), "the warning")
     assert relay.file_records() == []
+
+
+@pytest.mark.majors(15)
+def test_a_default_publication_that_has_gone_or_is_passed_over_is_not_silent(db, new_relay):
+    db.sql("CREATE TABLE t (id int PRIMARY KEY, card text); CREATE PUBLICATION dbz_publication FOR TABLE t (id)")
+    connector = {"connector.class": "PostgresConnector", "plugin.name": "pgoutput", "schemas.enable": False}
+    relay = new_relay(db, "file", connector | {"decoding.plugin": "wal2cdc"})
+    relay.start().catch_up()
+    relay.stop()
+    assert "plugin.name" not in relay.log()
+    Slot(db, "cdc").wait_until_free()
+    db.sql("INSERT INTO t VALUES (1, 'secret')")
+    db.sql("ALTER PUBLICATION dbz_publication RENAME TO other")
+    assert "is gone" in relay.refusal()
+    db.sql("ALTER PUBLICATION other RENAME TO dbz_publication")
+    relay.start().catch_up()
+    assert [record["value"]["after"] for record in relay.file_records()] == [{"id": 1}]
+
+    relay.settings["publication.autocreate.mode"] = "filtered"
+    assert "column lists and row filters do not apply" in relay.call("check").stderr
+
+
+def test_partitions_take_the_identity_that_is_set_for_their_root(db, new_relay):
+    db.sql("CREATE TABLE p (id int PRIMARY KEY, v int) PARTITION BY HASH (id)")
+    db.sql("CREATE TABLE part PARTITION OF p FOR VALUES WITH (MODULUS 1, REMAINDER 0); INSERT INTO p VALUES (1, 7)")
+    relay = new_relay(
+        db, "file", {"table.include.list": "public.p", "replica.identity.autoset.values": "public.p:FULL"}
+    )
+    relay.start().catch_up()
+    db.sql("DELETE FROM p")
+    relay.catch_up()
+    assert [it["value"]["before"] for it in relay.file_records() if it["value"]] == [None, {"id": 1, "v": 7}]

@@ -28,7 +28,7 @@ impl Cause {
     pub fn describe(self) -> &'static str {
         match self {
             Self::Null => "it lacks a value where one is required",
-            Self::Placeholder => "it is an unchanged TOAST value, and its type has no placeholder",
+            Self::Placeholder => "the change lacks its value, and its type has no placeholder",
             Self::Dimensions => "it is an array of several dimensions",
             Self::Type => "it is of another type, or out of range",
         }
@@ -36,11 +36,11 @@ impl Cause {
 
     pub fn remedy(self) -> &'static str {
         match self {
-            Self::Null => {
-                "For a NaN or an infinite numeric, set decimal.handling.mode=string. For a column that the WAL lacks, \
-                 set before.image.fill=true or REPLICA IDENTITY FULL."
+            Self::Null => "If it is a NaN or an infinite numeric, set decimal.handling.mode=string.",
+            Self::Placeholder => {
+                "The value is an unchanged TOAST value, is oversized, or is a generated one that pgoutput does not \
+                 send. column.exclude.list leaves the column out. For later TOAST values, set REPLICA IDENTITY FULL."
             }
-            Self::Placeholder => "Have the reselect post-processor fetch it.",
             Self::Dimensions | Self::Type => "column.exclude.list can leave the column out.",
         }
     }
@@ -73,8 +73,10 @@ pub fn write(
     out: &mut Vec<u8>,
 ) -> Written {
     // A transform may have renamed an envelope, or flattened one under its name.
-    let is_image = |field: &Field| matches!((&*field.name, &field.slot.kind), ("before" | "after", Kind::Record(_)));
-    let is_envelope = matches!(&schema.root.kind, Kind::Record(fields) if fields.iter().take(2).any(is_image));
+    let is_image =
+        |field: &Field| matches!((&*field.name, &field.slot.kind), ("before" | "after", Kind::Record(_)));
+    let is_envelope =
+        matches!(&schema.root.kind, Kind::Record(fields) if fields.iter().take(2).any(is_image));
     let mut encoder = Encoder { rest: payload, placeholder, unavailable, out };
     match &schema.root {
         // Confluent's serializer gives bare bytes no length.
@@ -300,19 +302,37 @@ impl<'a> Encoder<'a> {
     }
 
     /// Writes null for a row's value that does not fit, if the column can be null.
+    ///
+    /// A required column that an old row lacks gets its type's zero, as the other such columns have.
     #[cold]
     fn give_way(&mut self, field: &Field, place: Place, mark: (&'a str, usize), misfit: Misfit) -> Written {
         let Place::Row(start) = place else {
             return Err(Misfit { field: misfit.field.or_else(|| Some(field.name.clone())), ..misfit });
         };
         let name = format!("{start}{}", field.name);
+        let has_stand_in =
+            field.slot.null_branch.is_some() || (misfit.cause == Cause::Null && start != "after.");
         self.rest = mark.0;
-        if field.slot.null_branch.is_none() || self.unavailable.is_none() || self.value().is_none() {
+        if !has_stand_in || self.unavailable.is_none() || self.value().is_none() {
             return Err(Misfit { field: Some(name), ..misfit });
         }
         self.out.truncate(mark.1);
         self.flag(name);
-        self.null(&field.slot)
+        self.blank(&field.slot);
+        Ok(())
+    }
+
+    /// Writes null, or else the type's zero.
+    fn blank(&mut self, slot: &Slot) {
+        match (slot.null_branch, &slot.kind) {
+            (Some(branch), _) => self.out.push(2 * branch),
+            (None, Kind::Record(fields)) => fields.iter().for_each(|field| self.blank(&field.slot)),
+            (None, Kind::Float) => self.out.extend([0; 4]),
+            (None, Kind::Double) => self.out.extend([0; 8]),
+            // One byte, since a decimal cannot have none.
+            (None, Kind::Bytes) => self.out.extend([2, 0]),
+            (None, _) => self.out.push(0),
+        }
     }
 
     fn flag(&mut self, name: String) {

@@ -110,7 +110,7 @@ impl AvroConverter {
         let registered = match known.cloned() {
             Some(known) => known,
             None => {
-                let (schema, id) = self.register(record, connect_schema).map_err(Unconverted::Schema)?;
+                let (schema, id) = self.register(record, connect_schema)?;
                 if self.cached_bytes > CACHE_BYTES {
                     (self.topics, self.cached_bytes) = Default::default();
                 }
@@ -125,26 +125,34 @@ impl AvroConverter {
         Ok(Arc::clone(topic.last.insert(registered)))
     }
 
-    fn register(&mut self, record: &Record, connect_schema: &str) -> Result<(AvroSchema, u32)> {
-        let owner =
-            record.table().map_or_else(|| format!("topic \"{}\"", record.topic), |it| format!("table {it}"));
-        let of_owner = |error: Error| Error {
-            message: format!("the {} of {owner} cannot be Avro: {}", self.config.part(), error.message),
-            ..error
-        };
-        let (schema, text) = AvroSchema::of(connect_schema, self.config.keeps_metadata).map_err(of_owner)?;
-        let subject = self.subject(&record.topic, &schema).map_err(of_owner)?;
-        match self.registry.id_of(&subject, &text) {
-            Ok(id) => Ok((schema, id)),
-            Err(Failure::Other(error)) => Err(error),
-            Err(failure) => Err(self.explain_refusal(failure, &owner, &subject, &text)),
-        }
+    fn register(
+        &mut self,
+        record: &Record,
+        connect_schema: &str,
+    ) -> std::result::Result<(AvroSchema, u32), Unconverted> {
+        // An outbox's payload brings names of its own, so one row can be to blame.
+        let (schema, text) =
+            AvroSchema::of(connect_schema, self.config.keeps_metadata).map_err(Unconverted::Record)?;
+        let subject = self.subject(&record.topic, &schema).map_err(Unconverted::Schema)?;
+        let id = self.registry.id_of(&subject, &text).map_err(|failure| match failure {
+            Failure::Other(error) => error,
+            failure => {
+                let owner = record
+                    .table()
+                    .map_or_else(|| format!("topic \"{}\"", record.topic), |it| format!("table {it}"));
+                self.explain_refusal(failure, &owner, &subject, &text)
+            }
+        });
+        Ok((schema, id.map_err(Unconverted::Schema)?))
     }
 
     fn subject(&self, topic: &str, schema: &AvroSchema) -> Result<String> {
         let name = schema.record_name.as_deref().ok_or_else(|| {
-            Error::fatal("it is no record, and the subject is to have a record's name")
-                .hint("Use TopicNameStrategy.")
+            Error::fatal(format!(
+                "a {} for the topic \"{topic}\" is no record, so its subject cannot have a record's name",
+                self.config.part()
+            ))
+            .hint("Use TopicNameStrategy.")
         });
         Ok(match self.config.strategy {
             SubjectStrategy::Topic => format!("{topic}-{}", self.config.part()),

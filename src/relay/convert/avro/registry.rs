@@ -14,6 +14,7 @@ use crate::error::{Error, Result};
 const TIMEOUT: Duration = Duration::from_secs(15);
 const MEDIA_TYPE: &str = "application/vnd.schemaregistry.v1+json";
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+const NO_SUCH_SUBJECT: u32 = 40401;
 const SHOWN_MESSAGE_BYTES: usize = 300;
 
 /// Why a schema has no id.
@@ -63,11 +64,12 @@ impl Registry {
     /// Asks for a subject that is not there. A registry says so in its own JSON, or refuses the right to it.
     pub fn check(&mut self) -> Result<()> {
         let answer = self.call("subjects/wal2cdc-check/versions", None)?;
-        let is_registry = answer.body.is_array() || answer.body.get("error_code").is_some();
+        let is_registry =
+            answer.body.is_array() || answer.status == 403 || answer.body["error_code"] == NO_SUCH_SUBJECT;
         if is_registry && matches!(answer.status, 200 | 403 | 404) {
             Ok(())
         } else {
-            Err(self.refusal(&answer, "answer"))
+            Err(self.refusal(&answer, "serve the relay"))
         }
     }
 
@@ -161,7 +163,7 @@ impl Registry {
         Error::fatal(format!("the schema registry at {url} does not {doing}: status {status}{said}")).hint(
             match status {
                 401 => {
-                    format!("Check {prefix}basic.auth.credentials.source and {prefix}basic.auth.user.info.")
+                    format!("Check {prefix}basic.auth.user.info or {prefix}bearer.auth.token.")
                 }
                 403 => "Give the relay's user the right to write to the subject.".into(),
                 422 => "Nothing is lost. If a name is at fault, set schema.name.adjustment.mode=avro.".into(),
@@ -171,7 +173,7 @@ impl Registry {
     }
 }
 
-const WAITING: &str = "Nothing is lost, and the relay keeps trying.";
+const WAITING: &str = "Nothing is lost. A running relay waits for it.";
 
 fn escape(subject: &str) -> String {
     utf8_percent_encode(subject, RESERVED).to_string()

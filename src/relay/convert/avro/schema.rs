@@ -81,11 +81,21 @@ struct Connect {
     field: String,
 }
 
+impl Connect {
+    /// Removes the defaults that are NaN or infinite, which JSON has no number for.
+    fn drop_unwritable_defaults(&mut self) {
+        let is_float = matches!(&*self.kind, "float" | "double");
+        self.default.take_if(|json| is_float && json.get().starts_with('"'));
+        self.fields.iter_mut().for_each(Self::drop_unwritable_defaults);
+    }
+}
+
 impl AvroSchema {
     /// Gives the schema with its text. `keeps_metadata` adds the properties from which Kafka Connect restores its own.
     pub fn of(connect_schema: &str, keeps_metadata: bool) -> Result<(Self, String)> {
-        let connect: Connect = serde_json::from_str(connect_schema)
+        let mut connect: Connect = serde_json::from_str(connect_schema)
             .map_err(|cause| Error::fatal(format!("its schema cannot be read: {cause}")))?;
+        connect.drop_unwritable_defaults();
         let mut writer = Writer { keeps_metadata, ..Writer::default() };
         let root = writer.slot(&connect, "")?;
         let record_name = matches!(root, Slot { kind: Kind::Record(_), .. })
@@ -228,7 +238,10 @@ impl Writer {
                 ("connect.type", matches!(&*schema.kind, "int8" | "int16").then(|| quoted(&schema.kind))),
             ]);
         }
-        all.push(("logicalType", LOGICAL_TYPES.iter().find(|it| Some(it.0) == name).map(|it| quoted(it.1))));
+        // Avro's decimal has no negative scale, and some readers refuse a schema that claims one.
+        let is_valid = parameter("scale").is_none_or(|scale| !scale.starts_with('-'));
+        let logical = LOGICAL_TYPES.iter().find(|it| Some(it.0) == name && is_valid);
+        all.push(("logicalType", logical.map(|it| quoted(it.1))));
         all.into_iter().filter_map(|(name, json)| Some(format!(r#","{name}":{}"#, json?))).collect()
     }
 }
@@ -255,7 +268,7 @@ fn check_name(name: &str, what: &str) -> Result<()> {
         return Ok(());
     }
     Err(Error::fatal(format!("{name:?} is no valid name for a {what}"))
-        .hint(format!("Nothing is lost. Set {what}.name.adjustment.mode=avro, and start the relay again.")))
+        .hint(format!("{what}.name.adjustment.mode=avro mends the names that come from a table, but not an outbox payload's.")))
 }
 
 fn reference(full_name: &str, outer: &str) -> String {

@@ -35,7 +35,18 @@ fn a_value_that_does_not_fit_is_null_and_named_or_an_error() {
         assert_eq!(encoded(&column(kind, true), &payload), Ok((vec![0, 2], vec!["c".into()])));
         assert_eq!(encoded(&column(kind, false), &payload), Err(Misfit { field: Some("c".into()), cause }));
     }
-    assert_eq!(encoded(&column("bytes", false), r#"{"c":null,"id":1}"#).unwrap_err().cause, Cause::Null);
+}
+
+#[test]
+fn a_required_value_that_is_missing_is_a_named_zero_in_an_old_row_and_an_error_in_a_new_one() {
+    let image =
+        |name| column("bytes", false).replace(r#"false,"name""#, &format!(r#"true,"field":"{name}","name""#));
+    let envelope =
+        row(&format!("{},{}", image("before"), image("after"))).replace(r#"false,"name":"t.Value""#, "false");
+    let old = encoded(&envelope, r#"{"before":{"c":null,"id":1},"after":null}"#);
+    assert_eq!(old, Ok((vec![2, 2, 0, 2, 0], vec!["before.c".into()])));
+    let new = encoded(&envelope, r#"{"before":null,"after":{"c":null,"id":1}}"#);
+    assert_eq!(new, Err(Misfit { field: Some("after.c".into()), cause: Cause::Null }));
 }
 
 #[test]

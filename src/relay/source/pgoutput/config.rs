@@ -19,7 +19,7 @@ pub struct PgoutputConfig {
     /// Whether Debezium's defaults hold, under which a missing publication is made.
     pub(super) has_debezium_defaults: bool,
     /// Whether this is a document with which Debezium reads its default publication.
-    pub(super) implies_default_name: bool,
+    pub(in crate::source) implies_default_name: bool,
     pub(super) late_tables: LateTables,
     /// The configuration's path as a shell takes it, for the commands in warnings.
     pub(crate) file: Option<String>,

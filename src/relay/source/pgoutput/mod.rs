@@ -10,7 +10,7 @@ mod publish;
 use std::sync::Arc;
 
 use postgres_protocol::escape::escape_literal;
-use tracing::info;
+use tracing::{info, warn};
 use wal2cdc_core::options::{AutocreateMode, Publications};
 
 pub use self::config::PgoutputConfig;
@@ -86,18 +86,53 @@ impl OutputPlugin for Pgoutput {
     }
 }
 
+/// Whether Debezium's default publication decides what wal2cdc's own plugin captures.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum DefaultPublication {
+    NotMeant,
+    Missing,
+    Used,
+}
+
 /// Gives the settings for wal2cdc's own plugin, with Debezium's default publication if that is meant and exists.
-pub(super) fn with_default_publication(config: &SourceConfig, server: &mut Server) -> Result<SourceConfig> {
+pub(super) fn with_default_publication(
+    config: &SourceConfig,
+    server: &mut Server,
+) -> Result<(SourceConfig, DefaultPublication)> {
     let name = Publications::DEBEZIUM_DEFAULT;
+    if config.pgoutput.mode == Some(AutocreateMode::Filtered) {
+        warn_if_narrowed(config.pgoutput.names.first().map_or(name, String::as_str), server)?;
+    }
+    if !config.pgoutput.implies_default_name || config.pgoutput.mode == Some(AutocreateMode::Filtered) {
+        return Ok((config.clone(), DefaultPublication::NotMeant));
+    }
     let sql = format!("SELECT FROM pg_catalog.pg_publication WHERE pubname = {}", escape_literal(name));
-    if !config.pgoutput.implies_default_name
-        || config.pgoutput.mode == Some(AutocreateMode::Filtered)
-        || server.connection.query(&sql)?.is_empty()
-    {
-        return Ok(config.clone());
+    if server.connection.query(&sql)?.is_empty() {
+        return Ok((config.clone(), DefaultPublication::Missing));
     }
     info!(publication = name, "Debezium's default publication exists, and decides what is captured");
-    Ok(config.with_publications(&publish::with_companion(name, &mut server.connection)?))
+    Ok((
+        config.with_publications(&publish::with_companion(name, &mut server.connection)?),
+        DefaultPublication::Used,
+    ))
+}
+
+/// Warns of column lists and row filters that the plugin passes over, since under `filtered` the lists alone decide.
+fn warn_if_narrowed(publication: &str, server: &mut Server) -> Result<()> {
+    // PostgreSQL 14 has neither column.
+    let sql = format!(
+        "SELECT FROM pg_catalog.pg_publication_rel r JOIN pg_catalog.pg_publication p ON p.oid = prpubid
+         WHERE pubname = {} AND pg_catalog.jsonb_strip_nulls(pg_catalog.to_jsonb(r)) ?| ARRAY['prattrs', 'prqual'] LIMIT 1",
+        escape_literal(publication)
+    );
+    if !server.connection.query(&sql)?.is_empty() {
+        warn!(
+            publication,
+            hint = "To keep them, set publication.autocreate.mode=disabled.",
+            "the publication's column lists and row filters do not apply under publication.autocreate.mode=filtered"
+        );
+    }
+    Ok(())
 }
 
 /// Makes the error for a slot of another plugin, with the steps that turn it into one of pgoutput.

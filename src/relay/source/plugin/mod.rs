@@ -7,6 +7,7 @@ mod tables;
 use std::sync::Arc;
 
 use self::tables::PluginTables;
+use super::pgoutput::DefaultPublication;
 use super::tables::TableReader;
 use super::{Finding, OutputPlugin, SourceConfig, Stream, StreamStart};
 use crate::error::{Error, Result};
@@ -17,16 +18,23 @@ pub const NAME: &str = "wal2cdc";
 
 pub struct Wal2cdc {
     config: SourceConfig,
+    publication: DefaultPublication,
     /// The version of the extension in this database, if it has been created there.
     extension: Option<String>,
     stop: StopHandle,
 }
 
 impl Wal2cdc {
-    pub fn new(config: &SourceConfig, server: &mut Server, stop: &StopHandle) -> Result<Self> {
+    pub(super) fn new(
+        config: &SourceConfig,
+        publication: DefaultPublication,
+        server: &mut Server,
+        stop: &StopHandle,
+    ) -> Result<Self> {
         let sql = "SELECT (SELECT extversion FROM pg_catalog.pg_extension WHERE extname = 'wal2cdc')";
         Ok(Self {
             config: config.clone(),
+            publication,
             extension: server.connection.query_one(sql)?.get(0)?,
             stop: stop.clone(),
         })
@@ -66,6 +74,6 @@ impl OutputPlugin for Wal2cdc {
     }
 
     fn stream(self: Box<Self>, server: Server, start: StreamStart) -> Result<Box<dyn Stream>> {
-        Ok(Box::new(stream::start(server.connection, &self.config, start.from)?))
+        Ok(Box::new(stream::start(server.connection, &self.config, self.publication, &start)?))
     }
 }

@@ -30,6 +30,7 @@ use crate::source::tables::{CapturedTable, Marks, Part, TableReader, sql_name};
 
 /// The server keeps the rows of one `FETCH` until it has them all.
 const FETCHED_ROWS: u64 = 5000;
+const SENT_BYTES: usize = 128 << 10;
 
 struct Tables {
     decoding: Decoding,
@@ -358,6 +359,10 @@ fn encode(
                     (Position { lsn: lsn.0, xid }, &mut Io { host: &context.host, sink: &mut lines });
                 encoder.read(&plan.plan, Row::Values(&buffer.row), mark, at, io).map_err(refused)?;
                 count += 1;
+                // With a schema each, the records of one read are many times its size.
+                if lines.0.len() >= SENT_BYTES {
+                    send(std::mem::replace(&mut lines.0, Vec::with_capacity(2 * SENT_BYTES)))?;
+                }
             }
             let next = Vec::with_capacity(lines.0.len());
             send(std::mem::replace(&mut lines.0, next))?;

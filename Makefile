@@ -58,20 +58,19 @@ demo-copy: setup-server setup-relay build relay
 
 test: setup-test build unit check
 
-# Optimising a crate takes longer than its unit tests run. Its dependencies are those of the release build.
-unoptimised = $(foreach it,opt-level=0 codegen-units=16,--config profile.release.package.$(1).$(it))
-
 unit:
-	$(CARGO) test --release --quiet --package wal2cdc-core $(call unoptimised,wal2cdc-core)
+	$(CARGO) test --release --quiet --package wal2cdc-core
 
 # The server tests alone, on the library as last built.
 check:
 	@$(SETUP) test
 	$(PYTEST) $(or $(TESTS),tests) $(PYTEST_ARGS)
 
+# The tests themselves are not optimised, which would take minutes and save a second.
 relay-unit: setup-relay relay
 	$(CARGO) build --release --quiet --package wal2cdc-relay --examples
-	$(CARGO) test --release --quiet --package wal2cdc-relay --lib $(call unoptimised,wal2cdc-relay)
+	$(CARGO) test --release --quiet --package wal2cdc-relay --lib \
+		--config profile.release.package.wal2cdc-relay.opt-level=0
 
 interop: setup-interop build relay-unit
 	$(PYTEST) $(or $(TESTS),tests/interop) $(PYTEST_ARGS)

@@ -45,6 +45,8 @@ def without_times(line: str, since: float = 0) -> str:
 
 def without_places(line: str) -> str:
     """Leaves out what differs between two snapshots of the same rows."""
+    in_cloud_event = r'"(id(?=":"name:)|time(?=":"[^"]*","datacontenttype")|iodebezium(?:ts[mun]s|sequence|txId|lsn))"'
+    line = re.sub(in_cloud_event + r':"(?:\\.|[^"])*"', r"\1", line)
     return re.sub(r'(lsn"|txId"|ordinal"):\d+|"sequence":"\[[^]]*]"', r"\1", without_times(line))
 
 

@@ -54,6 +54,9 @@ def read_randomly(slot, random, choices, counts):
         assert is_ours and not error.pgcode.startswith("XX"), options
         return
     counts["reads"] += 1
+    # That option's purpose is to keep a schema that a value does not fit. The relay's Avro tests check the outcome.
+    if options.get("record.fixed.schemas") == "true":
+        return
     try:
         counts["schemas"] += sum(map(assert_message_fits, messages))
     except AssertionError as misfit:

@@ -146,7 +146,7 @@ impl<'a> Contents<'a> {
 }
 
 /// Splits `{"schema":…,"payload":…}`, which is how `JsonConverter` writes a value with its schema.
-fn split_schema(value: &str) -> Option<(&str, &str)> {
+pub fn split_schema(value: &str) -> Option<(&str, &str)> {
     let (schema, rest) = member::<&RawValue>(value, r#"{"schema":"#)?;
     let payload = rest.strip_prefix(r#","payload":"#)?.strip_suffix('}')?;
     schema.get().starts_with(r#"{"type":"#).then_some((schema.get(), payload))

@@ -10,6 +10,7 @@ use std::time::SystemTime;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
+pub(crate) use self::envelope::split_schema;
 use self::envelope::{Contents, RecordSource};
 pub use self::envelope::{Operation, TableName};
 pub(crate) use self::parse::LINE_START;

@@ -45,7 +45,7 @@ impl Setting {
     pub fn text(&self) -> Result<String> {
         let json = self.value.to_string();
         // Some generators write every number with a point.
-        let json = if self.value.is_number() { json.strip_suffix(".0").unwrap_or(&json) } else { &json };
+        let json = if self.value.is_number() { syntax::without_zero_fraction(&json) } else { &json };
         syntax::value_text(json).ok_or_else(|| Error::fatal(format!("\"{}\" must be a string", self.key)))
     }
 }

@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 use wal2cdc_core::json::Members;
 
 use crate::lsn::Lsn;
-use crate::record::Record;
+use crate::record::{Record, split_schema};
 
 /// The ends of the names of fields and headers that tell when and where a row was read, not what it holds.
 const READING_NAMES: [&str; 10] =
@@ -77,8 +77,7 @@ impl fmt::Display for RecordId {
 /// Names a record for a person.
 pub fn describe(record: &Record) -> String {
     let key = record.key.unwrap_or("null");
-    let payload = key.split_once(r#"},"payload":"#).filter(|_| key.starts_with(r#"{"schema":{"type":"#));
-    let key = payload.and_then(|(_, payload)| payload.strip_suffix('}')).unwrap_or(key);
+    let key = split_schema(key).map_or(key, |(_, payload)| payload);
     let key = &key[key.floor_char_boundary(key.len().saturating_sub(SHOWN_KEY_BYTES))..];
     let table = record.table().map(|table| format!(" of {table}")).unwrap_or_default();
     format!("the record{table} with the key {key} for the topic \"{}\"", record.topic)

@@ -5,13 +5,12 @@ use base64::prelude::BASE64_STANDARD;
 use percent_encoding::percent_decode_str;
 use ureq::http::{HeaderValue, Uri};
 use wal2cdc_core::json;
+use wal2cdc_core::options::DEFAULT_PLACEHOLDER;
 
 use super::tls::{Contents, Store, Stores};
 use crate::convert::{Converter, Converters};
 use crate::error::{Error, Result};
 use crate::settings::{Document, Setting};
-
-const DEFAULT_PLACEHOLDER: &str = "__debezium_unavailable_value";
 
 /// Has no `Debug`, so that its secrets cannot reach a log.
 #[derive(Clone)]

@@ -86,7 +86,7 @@ pub fn write(
 }
 
 /// Gives the JSON value that a text starts with.
-pub fn first_value(json: &str) -> Option<&str> {
+fn first_value(json: &str) -> Option<&str> {
     serde_json::Deserializer::from_str(json).into_iter::<&RawValue>().next()?.ok().map(RawValue::get)
 }
 

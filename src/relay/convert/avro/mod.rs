@@ -21,12 +21,10 @@ use self::encode::Misfit;
 use self::registry::{Failure, Registry};
 use self::schema::AvroSchema;
 use crate::error::{Error, Result};
-use crate::record::Record;
+use crate::record::{Record, split_schema};
 
 /// The text of the schemas that are kept. Beyond it they are looked up anew.
 const CACHE_BYTES: usize = 8 << 20;
-const BEFORE_SCHEMA: &str = r#"{"schema":"#;
-const BEFORE_PAYLOAD: &str = r#","payload":"#;
 
 /// Why a part has not been converted.
 pub enum Unconverted {
@@ -83,9 +81,14 @@ impl AvroConverter {
         let found;
         let registered = match known.filter(|known| json.starts_with(&*known.head)) {
             Some(known) => known,
-            None if json.ends_with(r#"},"payload":null}"#) && is_null(json) => return Ok(None),
             None => {
-                found = self.look_up(record, json)?;
+                let unreadable = || Unconverted::Record(Error::fatal("its schema cannot be read"));
+                let (schema, payload) = split_schema(json).ok_or_else(unreadable)?;
+                // Confluent's converter registers nothing for a null.
+                if payload == "null" {
+                    return Ok(None);
+                }
+                found = self.look_up(record, schema, &json[..json.len() - payload.len() - "}".len()])?;
                 &found
             }
         };
@@ -102,10 +105,12 @@ impl AvroConverter {
         Ok(Some(out))
     }
 
-    fn look_up(&mut self, record: &Record, json: &str) -> std::result::Result<Arc<Registered>, Unconverted> {
-        let unreadable = || Unconverted::Record(Error::fatal("its schema cannot be read"));
-        let connect_schema = connect_schema(json).ok_or_else(unreadable)?;
-        let head = &json[..BEFORE_SCHEMA.len() + connect_schema.len() + BEFORE_PAYLOAD.len()];
+    fn look_up(
+        &mut self,
+        record: &Record,
+        connect_schema: &str,
+        head: &str,
+    ) -> std::result::Result<Arc<Registered>, Unconverted> {
         let known = self.topics.get(&*record.topic).and_then(|topic| topic.by_head.get(head));
         let registered = match known.cloned() {
             Some(known) => known,
@@ -189,17 +194,4 @@ impl AvroConverter {
         Error::fatal(format!("{what} does not fit the Avro schema: {}", cause.describe()))
             .hint(cause.remedy())
     }
-}
-
-/// Gives the schema of a part that has one.
-fn connect_schema(json: &str) -> Option<&str> {
-    let rest = json.strip_prefix(BEFORE_SCHEMA)?;
-    let schema = encode::first_value(rest)?;
-    (rest.starts_with(schema) && rest[schema.len()..].starts_with(BEFORE_PAYLOAD)).then_some(schema)
-}
-
-/// Whether a part has a schema and no value. Confluent's converter registers nothing for it.
-fn is_null(json: &str) -> bool {
-    let length = |schema: &str| BEFORE_SCHEMA.len() + schema.len() + BEFORE_PAYLOAD.len() + "null}".len();
-    connect_schema(json).map(length) == Some(json.len())
 }

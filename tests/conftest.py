@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from debezium.casefile import DATABASE
 from harness import Cluster, Installation
 from harness.managed import create_managed_database
 
@@ -56,6 +57,14 @@ def new_db(cluster):
 def db(new_db):
     """An empty database with the extension created."""
     return new_db()
+
+
+@pytest.fixture(scope="module")
+def case_database(cluster):
+    """The database that Debezium's recordings name, for all of a module's cases."""
+    database = cluster.create_database(DATABASE, extension=False)
+    yield database
+    database.drop()
 
 
 @pytest.fixture

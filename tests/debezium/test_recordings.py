@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from debezium.casefile import CASES, DATABASE, SLOT, TOPIC_PREFIX, empty, flush_wal, load_cases, read_lines
+from debezium.casefile import CASES, SLOT, TOPIC_PREFIX, empty, flush_wal, load_cases, read_lines
 from debezium.compare import first_difference
 
 BASE_OPTIONS = {"defaults": "debezium", "format": "record", "topic.prefix": TOPIC_PREFIX}
@@ -19,18 +19,11 @@ FROM_15 = {
 }
 
 
-@pytest.fixture(scope="module")
-def shared_database(cluster):
-    database = cluster.create_database(DATABASE, extension=False)
-    yield database
-    database.drop()
-
-
 @pytest.fixture
-def database(shared_database):
-    yield shared_database
-    shared_database.cluster.assert_no_crash()
-    empty(shared_database)
+def database(case_database):
+    yield case_database
+    case_database.cluster.assert_no_crash()
+    empty(case_database)
 
 
 def run(database, case):

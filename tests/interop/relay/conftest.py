@@ -5,6 +5,8 @@ import itertools
 
 import pytest
 
+from debezium.casefile import empty
+from harness import wait_until
 from interop.relay.broker import Broker
 from interop.relay.certificates import self_signed
 from interop.relay.copies import PLUGINS, CopyRelay
@@ -48,6 +50,15 @@ def new_relay(new_db, new_cluster, tmp_path):
             return relays.enter_context(Relay(db, folder, chosen | {"sink.commit.interval.ms": 20} | (settings or {})))
 
         yield make
+
+
+@pytest.fixture
+def database(case_database):
+    """For one of Debezium's cases. It is emptied once the relays have let go of their slots."""
+    yield case_database
+    busy = "SELECT FROM pg_replication_slots WHERE active AND database = current_database()"
+    wait_until(lambda: not case_database.sql(busy), "the slots to be free")
+    empty(case_database)
 
 
 @pytest.fixture(params=PLUGINS)

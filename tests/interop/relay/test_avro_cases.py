@@ -6,10 +6,9 @@ import json
 import fastavro
 import pytest
 
-from debezium.casefile import AVRO, CASES, DATABASE, TOPIC_PREFIX, empty, load_case, read_lines
+from debezium.casefile import AVRO, CASES, TOPIC_PREFIX, load_case, read_lines
 from debezium.compare import CLOCKS, VOLATILE_IN_SOURCE, flattened_volatile_names
 from debezium.test_recordings import parameter
-from harness import Slot
 from interop.relay.registry import avro_settings
 
 SUFFIX = ".avro.jsonl"
@@ -60,20 +59,6 @@ def fields(case, text, avro):
     assert stream.read() == b""
     # Debezium lists a transaction's tables in Java's hash order.
     return sorted(found) if is_boundary else found
-
-
-@pytest.fixture(scope="module")
-def shared_database(cluster):
-    database = cluster.create_database(DATABASE, extension=False)
-    yield database
-    database.drop()
-
-
-@pytest.fixture
-def database(shared_database):
-    yield shared_database
-    Slot(shared_database, "cdc").wait_until_free()
-    empty(shared_database)
 
 
 @pytest.mark.parametrize("case", list(recorded_cases()))

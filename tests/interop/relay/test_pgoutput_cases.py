@@ -7,9 +7,8 @@ import time
 
 import pytest
 
-from debezium.casefile import CASES, DATABASE, empty, load_cases
+from debezium.casefile import CASES, load_cases
 from debezium.test_recordings import parameter
-from harness import wait_until
 from interop.relay.both_ways import (
     PGOUTPUT,
     PUBLICATION,
@@ -54,21 +53,6 @@ DIFFERENCES = {
     "core-generated-columns": without_generated_column,
     "schema-ddl": without_schemas,
 }
-
-
-@pytest.fixture(scope="module")
-def shared_database(cluster):
-    database = cluster.create_database(DATABASE, extension=False)
-    yield database
-    database.drop()
-
-
-@pytest.fixture
-def database(shared_database):
-    yield shared_database
-    busy = "SELECT FROM pg_replication_slots WHERE active AND database = current_database()"
-    wait_until(lambda: not shared_database.sql(busy), "the slots to be free")
-    empty(shared_database)
 
 
 @pytest.mark.parametrize("case", list(map(parameter, load_cases([CASES]))))

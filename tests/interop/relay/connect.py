@@ -2,7 +2,7 @@
 
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from harness.maven import KAFKA_VERSION, classpath
@@ -44,3 +44,11 @@ def worker(
             yield process
         finally:
             process.kill()
+
+
+def stop(process: subprocess.Popen[bytes]) -> None:
+    """Stops a worker as a service manager does. Its shutdown hooks can race, and then it never ends by itself."""
+    process.terminate()
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(15)
+    process.kill()

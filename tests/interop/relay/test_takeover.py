@@ -39,8 +39,7 @@ def test_debezium_is_stopped_under_load_and_the_topic_replays_to_the_table(manag
             first = relay.slot("confirmed_flush_lsn")
             wait_until(lambda: any(event["op"] != "r" for event in events()), "Debezium to stream")
             wait_until(lambda: relay.slot("confirmed_flush_lsn") != first, "Debezium to confirm a change")
-            worker.terminate()
-            worker.wait()
+            connect.stop(worker)
         Slot(db, "debezium").wait_until_free()
         from_debezium, written = len(events()), writer.transactions
         wait_until(lambda: writer.transactions > written + 10, "changes that nobody reads")

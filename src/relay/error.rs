@@ -1,12 +1,15 @@
 //! The relay's one error type. What matters to callers is whether trying again can help.
 
 use std::fmt;
+use std::time::Duration;
 
 pub type Result<T> = std::result::Result<T, Error>;
 
 /// The SQLSTATE of a lock that could not be had in time.
 pub(crate) const LOCK_NOT_AVAILABLE: &str = "55P03";
 pub(crate) const INSUFFICIENT_PRIVILEGE: &str = "42501";
+/// The hint of a destination that is away.
+pub(crate) const WAITING: &str = "Nothing is lost. A running relay waits for it.";
 
 /// A failure, with words for the operator.
 #[derive(Clone, Debug)]
@@ -18,6 +21,8 @@ pub struct Error {
     pub sqlstate: Option<String>,
     /// Whether trying again can help.
     pub transient: bool,
+    /// How long the destination has asked to be left alone.
+    pub(crate) retry_after: Option<Duration>,
     /// Set when a sink will never take a record.
     pub refused: Option<Refused>,
     /// What else PostgreSQL said of it.
@@ -49,6 +54,9 @@ pub enum Refused {
     /// The one at this index of the call, until a person mends the cause. It becomes no dead letter and is not skipped:
     /// the relay commits the records before it, and stops.
     Blocked(usize),
+    /// Records of earlier calls, which [`Sink::take_refused`](crate::Sink::take_refused) gives. The sink has taken none
+    /// of this call's, and the call is made again.
+    Earlier,
 }
 
 impl Error {
@@ -59,6 +67,7 @@ impl Error {
             hint: None,
             sqlstate: None,
             transient: false,
+            retry_after: None,
             refused: None,
             fields: None,
         }

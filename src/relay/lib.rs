@@ -10,6 +10,7 @@ pub mod commands;
 pub mod config;
 pub mod convert;
 mod error;
+mod http;
 mod lsn;
 mod metrics;
 mod pipeline;

@@ -25,7 +25,12 @@ const NEVER_CAPTURED: [&str; 2] = ["wal2cdc", "information_schema"];
 
 impl TableName {
     pub fn is_internal(&self) -> bool {
-        NEVER_CAPTURED.contains(&self.schema.as_str()) || self.is_work_table()
+        NEVER_CAPTURED.contains(&self.schema.as_str()) || self.is_work_table() || self.is_position_table()
+    }
+
+    /// Whether relays keep their positions here. Each event of it would have a relay store another.
+    fn is_position_table(&self) -> bool {
+        self.schema == "wal2cdc_relay" && self.table == "sink_positions"
     }
 
     /// Whether a tool that rewrites tables online keeps a copy of the rows here, or its own record of their changes.

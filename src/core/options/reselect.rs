@@ -14,6 +14,8 @@ pub struct ReselectOption {
     pub unavailable: bool,
     /// Whether nulls are fetched.
     pub nulls: bool,
+    /// Whether values are fetched only for the `c` that a change of key gives.
+    pub only_moves: bool,
     /// Whether a row is looked up by its record's key, and not by the table's own.
     pub event_key: bool,
     /// Patterns for `schema.table:column`. As in Debezium, `exclude` counts only without `include`.

@@ -7,6 +7,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Arg, ArgAction, Command, value_parser};
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 use wal2cdc_relay::{Config, Destination, Error, Pipeline, Result, commands};
 
 const BAD_CONFIGURATION: u8 = 2;
@@ -109,7 +112,13 @@ fn command_line() -> Command {
 /// Starts the log on standard error: for people on a terminal, and as JSON lines anywhere else.
 fn start_log() {
     let log = tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).log_internal_errors(false);
-    if io::stderr().is_terminal() { log.init() } else { log.json().flatten_event(true).init() }
+    // The clouds' clients would log the ids of credentials.
+    let own = Targets::new().with_target("wal2cdc_relay", Level::INFO);
+    if io::stderr().is_terminal() {
+        log.finish().with(own).init();
+    } else {
+        log.json().flatten_event(true).finish().with(own).init();
+    }
 }
 
 fn print(error: &Error) {

@@ -91,9 +91,9 @@ fn try_sink(
         copy::rehearse(config, source, sink, is_alone)?;
     }
     // The source's own lines report what keeps the tables from being listed.
-    let listed = source.filter(|_| destination.has_topics()).map(|source| preflight::topics(config, source));
-    let topics = listed.and_then(Result::ok).unwrap_or_default();
-    Ok((stored, destination.rehearse(&topics, is_alone)?))
+    let listed = source.filter(|_| destination.has_topics()).map(|source| preflight::routes(config, source));
+    let routes = listed.and_then(Result::ok).unwrap_or_default();
+    Ok((stored, destination.rehearse(&routes, is_alone)?))
 }
 
 fn try_metrics_port(host: &str, port: u16) -> Result<String> {

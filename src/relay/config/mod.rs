@@ -160,13 +160,14 @@ impl Config {
         let failover = refusals.take(document, &[], |it| it.boolean("slot.failover"));
         let drops_slot = refusals.take(document, &[], |it| it.boolean("slot.drop.on.stop"));
         let snapshot_mode = refusals.take(document, &[], |it| it.keyword("snapshot.mode", &SNAPSHOT_MODES));
-        let timeout = sink.as_ref().and_then(|sink| sink.transaction_timeout());
-        let batch = refusals.take(document, &["sink.commit"], |it| BatchPolicy::take(it, timeout));
+        let batch = refusals.take(document, &["sink.commit"], |it| BatchPolicy::take(it, sink.as_deref()));
         let metrics = refusals.take(document, &["metrics"], MetricsConfig::take);
         let decoding = refusals.take(document, &[], DecodingPlugin::take);
         let pgoutput = refusals.take(document, &[], PgoutputConfig::take);
         let snapshot = refusals.take(document, &[], SnapshotConfig::take);
-        let reselect = refusals.take(document, &["post.processors"], ReselectConfig::take);
+        let moves_rows = sink.as_ref().is_some_and(|sink| sink.needs_moved_rows_whole());
+        let reselect =
+            refusals.take(document, &["post.processors"], |it| ReselectConfig::take(it, moves_rows));
         let signal_table = refusals.take(document, &[], |it| tasks::take_signal_table(it, is_copy));
         let heartbeat = refusals.take(document, &[], Heartbeat::take);
         let identities = refusals.take(document, &[], IdentityRule::take);
@@ -175,6 +176,9 @@ impl Config {
         let (plugin, refused) = refusals
             .take(document, &[], |it| PluginOptions::take(it, &slot, converters, with_source, is_copy))?;
         refused.into_iter().for_each(|refusal| refusals.add(refusal));
+        if let (Some(sink), Ok(options)) = (&sink, plugin.settings(&slot)) {
+            sink.check_options(&options).unwrap_or_else(|refusal| refusals.add(refusal));
+        }
         let source = SourceConfig {
             database,
             slot,
@@ -223,8 +227,20 @@ fn take_dead_letters(document: &mut Document, sink: Option<&dyn SinkConfig>) -> 
 }
 
 fn checksum(document: &Document) -> u32 {
-    const CONNECTIONS: [&str; 6] =
-        ["database.", "driver.", "metrics.", "sink.kafka.", "sink.postgres.", "producer.override."];
+    const CONNECTIONS: [&str; 12] = [
+        "database.",
+        "driver.",
+        "metrics.",
+        "producer.override.",
+        "sink.http.",
+        "sink.kafka.",
+        "sink.kinesis.",
+        "sink.opensearch.",
+        "sink.position.postgres.",
+        "sink.postgres.",
+        "sink.pubsub.",
+        "sink.pulsar.",
+    ];
     const REGISTRY: [&str; 3] = [".schema.registry.", ".basic.auth.", ".bearer.auth."];
     let counts = |setting: &&Setting| {
         !CONNECTIONS.iter().any(|start| setting.name.starts_with(start))

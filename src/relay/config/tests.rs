@@ -1,4 +1,5 @@
 mod files;
+mod sinks;
 
 use std::time::Duration;
 

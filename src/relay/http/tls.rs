@@ -1,4 +1,4 @@
-//! The roots and the client's certificate for a registry, from Java's trust store and key store settings.
+//! The roots and the client's certificate for an HTTP server, from Java's trust store and key store settings.
 
 use std::fmt::Display;
 use std::fs;

@@ -10,9 +10,9 @@ use super::tracker::{Action, Tracker};
 use crate::error::{Error, Result};
 use crate::lsn::Lsn;
 use crate::metrics::Activity;
-use crate::record::Record;
+use crate::record::{Origin, Record};
 use crate::sink::postgres::PostgresSink;
-use crate::sink::{Batch, Destination, Origin, Refused};
+use crate::sink::{Batch, Destination, Refused};
 use crate::source::{Stream, WalMessage};
 use crate::stop::StopHandle;
 
@@ -160,12 +160,14 @@ impl<'a> Delivery<'a> {
         });
         if action == Action::Reread {
             warn!("a half-sent transaction has come back with other records; its first records may repeat");
+            self.tracker.position.epoch += 1;
             return self.commit().and(Err(Error::transient("reading the transaction again")));
         }
         self.tracker.position.skips.apply(&mut records, self.session.metrics);
-        let Some((refused, error)) = self.send(&records, Origin::Stream)? else { return Ok(()) };
+        let Some((refused, error)) = self.send(&records)? else { return Ok(()) };
         // The position is to end just before the refused record.
         self.tracker.rewind(mark);
+        self.tracker.position.epoch += 1;
         let mut all = Vec::new();
         Record::parse_lines(message, &mut all)?;
         for record in all.iter().take_while(|record| record.position.index < records[refused].position.index)
@@ -178,9 +180,10 @@ impl<'a> Delivery<'a> {
     /// Sends rows of a first load or a backfill, which do not move the position.
     ///
     /// It commits before it fails for a refused row, so the position must not count these rows yet.
-    pub fn send_rows(&mut self, records: Vec<Record>) -> Result<()> {
+    pub fn send_rows(&mut self, mut records: Vec<Record>) -> Result<()> {
+        records.iter_mut().for_each(|record| record.origin = Origin::Table);
         self.has_rows |= !records.is_empty();
-        self.send(&records, Origin::Table)?.map_or(Ok(()), |(_, error)| self.commit().and(Err(error)))
+        self.send(&records)?.map_or(Ok(()), |(_, error)| self.commit().and(Err(error)))
     }
 
     /// Whether such rows are still to be committed.
@@ -189,14 +192,14 @@ impl<'a> Delivery<'a> {
     }
 
     /// Gives the index of a record that must stop the relay, and the error. The sink has those before it.
-    fn send(&mut self, records: &[Record], origin: Origin) -> Result<Option<(usize, Error)>> {
+    fn send(&mut self, records: &[Record]) -> Result<Option<(usize, Error)>> {
         if records.is_empty() {
             return Ok(None);
         }
         let (metrics, skips) = (self.session.metrics, &mut self.tracker.position.skips);
         self.batch.add(records.len());
         metrics.note_sent(records);
-        match metrics.during(Activity::WaitingForSink, || self.destination.send(records, origin, skips)) {
+        match metrics.during(Activity::WaitingForSink, || self.destination.send(records, skips)) {
             Err(error @ Error { refused: Some(Refused::Record(index)), .. }) => Ok(Some((index, error))),
             sent => sent.map(|()| None),
         }
@@ -223,7 +226,7 @@ impl<'a> Delivery<'a> {
         }
         metrics.during(Activity::WaitingForSink, || self.destination.flush())?;
         // The lead has gone with the connection, and only a transaction would keep us from overwriting a successor.
-        if let Some(loss) = self.stream.connection_loss().filter(|_| !self.destination.is_transactional()) {
+        if let Some(loss) = self.stream.watch()().filter(|_| !self.destination.is_transactional()) {
             metrics.note_committed(self.batch.finish());
             self.session.unsaved.set(Some((self.committed.clone(), position.clone())));
             return Err(loss);

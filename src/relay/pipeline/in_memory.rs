@@ -9,6 +9,7 @@ use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::lsn::Lsn;
 use crate::metrics::Metrics;
+use crate::postgres::ConnectionWatch;
 use crate::record::Record;
 use crate::sink::{Destination, PositionStore, Sink};
 use crate::source::snapshot::{Snapshot, in_memory};
@@ -227,8 +228,9 @@ impl Stream for MemoryStream {
         Ok(Some(WalMessage { lsn: *lsn, data: line.clone().into(), sent_at: 0 }))
     }
 
-    fn connection_loss(&self) -> Option<Error> {
-        self.shared.world().call("lead").err()
+    fn watch(&self) -> ConnectionWatch {
+        let shared = self.shared.clone();
+        Arc::new(move || shared.world().call("lead").err())
     }
 
     fn confirm(&mut self, lsn: Lsn) {

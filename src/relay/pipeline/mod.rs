@@ -32,7 +32,7 @@ use self::session::Session;
 use crate::config::Config;
 use crate::error::Result;
 use crate::metrics::{Activity, Metrics, MetricsConfig};
-use crate::sink::{Destination, retry};
+use crate::sink::{Destination, SinkContext, retry};
 use crate::source::Source;
 use crate::stop::StopHandle;
 
@@ -88,7 +88,7 @@ fn run_sessions(
         info!(settings = ignored.join(", "), "these settings have no effect on the relay");
     }
     config.source.plugin.notices.iter().for_each(|notice| info!("{notice}"));
-    destination.attach(metrics, stop);
+    destination.attach(SinkContext::new(metrics, stop));
     destination.use_dead_letters(&config.dead_letters);
     let outcome = retry(stop, metrics, || {
         let connect = || connect().inspect_err(|_| metrics.enter(Activity::Connecting));

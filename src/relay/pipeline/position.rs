@@ -4,6 +4,7 @@
 //! behind the stored position has merely fallen back in a crash, and a slot ahead of it has been recreated or
 //! moved by someone else.
 
+use openssl::sha::sha256;
 use serde::{Deserialize, Serialize};
 
 use super::backfill::BackfillState;
@@ -11,6 +12,7 @@ use super::copy::CopyState;
 use super::load::LoadState;
 use crate::error::{Error, Result};
 use crate::lsn::Lsn;
+use crate::postgres::ServerInfo;
 use crate::record::RecordPosition;
 use crate::sink::Skips;
 
@@ -43,8 +45,22 @@ pub struct Position {
     pub skips: Skips,
     #[serde(default, skip_serializing_if = "CopyState::is_empty")]
     pub copy: CopyState,
+    /// Counts the times that the sink may have got records beyond this position that will not come again as they were.
+    #[serde(default)]
+    pub epoch: u32,
     /// What the source must know to resume here.
     pub source: Option<serde_json::Value>,
+}
+
+impl Position {
+    /// Gives the number of [`SinkContext::series`](crate::sink::SinkContext::series).
+    ///
+    /// The server's start is part of it, since a restored server writes other changes in the same places.
+    pub fn series(&self, server: &ServerInfo, options: u32) -> u64 {
+        let Self { system_id, slot, epoch, .. } = self;
+        let hash = sha256(format!("{system_id} {} {slot} {options} {epoch}", server.started_at).as_bytes());
+        u64::from_be_bytes(std::array::from_fn(|index| hash[index]))
+    }
 }
 
 /// The first records of a transaction.

@@ -10,14 +10,15 @@ use wal2cdc_core::transform::Delivery;
 use crate::config::Config;
 use crate::error::Result;
 use crate::postgres::{Connection, Mode};
-use crate::sink::{Destination, TopicProblem};
+use crate::record::TableName;
+use crate::sink::{Destination, Routes, TopicProblem};
 use crate::source::Source;
 
 /// Fails for what the open sink cannot do, and warns of topics whose records it would refuse.
 pub(super) fn run(config: &Config, source: &dyn Source, destination: &mut Destination) -> Result<()> {
     // The first load reports what keeps the tables from being listed, and the stream does without the list.
-    let topics = if destination.has_topics() { topics(config, source).unwrap_or_default() } else { vec![] };
-    for TopicProblem { error, prevents_start } in destination.rehearse(&topics, true)? {
+    let routes = destination.has_topics().then(|| routes(config, source).ok()).flatten().unwrap_or_default();
+    for TopicProblem { error, prevents_start } in destination.rehearse(&routes, true)? {
         if prevents_start && !destination.keeps_dead_letters() {
             return Err(error);
         }
@@ -27,17 +28,22 @@ pub(super) fn run(config: &Config, source: &dyn Source, destination: &mut Destin
 }
 
 /// Lists the topics that a run writes to, but for those that a row chooses.
-pub fn topics(config: &Config, source: &dyn Source) -> Result<Vec<String>> {
-    let Some(reader) = source.table_reader() else { return Ok(vec![]) };
+pub fn routes(config: &Config, source: &dyn Source) -> Result<Routes> {
+    let Some(reader) = source.table_reader() else { return Ok(Routes::default()) };
     let settings = config.source.plugin.settings(&config.source.slot)?;
     let mut connection = Connection::open(&config.source.database, Mode::Sql)?;
     let tables = reader.tables(&mut connection);
     connection.close();
     let sent = tables?.into_iter().filter(|table| table.delivery == Delivery::Rows);
-    let mut topics: BTreeSet<_> =
-        sent.filter_map(|table| routed_topic(&table.event_name, &settings)).collect();
+    let mut tables = BTreeSet::new();
+    for name in sent.map(|table| table.event_name) {
+        let topic = routed_topic(&name, &settings);
+        let name = TableName { schema: name.schema.into(), table: name.table.into() };
+        tables.extend(topic.map(|topic| (name, topic)));
+    }
+    let mut topics: BTreeSet<_> = tables.iter().map(|(_, topic)| topic.clone()).collect();
     topics.extend(topics_without_table(&settings));
-    Ok(topics.into_iter().collect())
+    Ok(Routes { topics: topics.into_iter().collect(), tables: tables.into_iter().collect() })
 }
 
 /// Lists the topics of transaction metadata, heartbeats and schema changes, unless a transform may move or drop those.

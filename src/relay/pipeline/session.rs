@@ -14,7 +14,7 @@ use super::{copy, heartbeat, history, identities, load, preflight};
 use crate::config::{Config, SnapshotMode};
 use crate::error::{Error, Result};
 use crate::metrics::{Activity, Metrics};
-use crate::sink::Destination;
+use crate::sink::{Destination, SinkContext};
 use crate::source::snapshot::Snapshot;
 use crate::source::{Slot, Source};
 use crate::stop::StopHandle;
@@ -96,6 +96,7 @@ impl<'a> Session<'a> {
         start.snapshot_pending = snapshot_pending;
         let (confirmed, reader) = (confirmed.unwrap_or(start.lsn), source.table_reader());
         let shows_rewrites = source.has_schema_events();
+        let series = start.series(source.server(), config.source.plugin.checksum());
 
         // The stream runs during the snapshot too, held back: an active slot cannot be taken or dropped.
         let (mut stream, held) =
@@ -111,6 +112,7 @@ impl<'a> Session<'a> {
         info!(slot = config.source.slot, lsn = %start.lsn, "connected");
 
         let _heartbeat = heartbeat::start(config);
+        destination.attach(SinkContext::new(metrics, stop).streaming(stream.watch(), series));
         let mut delivery = Delivery::new(stream, held, destination, start, self);
         if let Some(reader) = reader.clone().filter(|_| is_copy) {
             return copy::run(self, &mut delivery, reader, shows_rewrites);

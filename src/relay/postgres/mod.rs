@@ -14,7 +14,7 @@ mod visibility;
 
 pub use connection::{Connection, Mode, TextArray};
 pub use database::Database;
-pub use replication::{ReplicationStream, WalMessage};
+pub use replication::{ConnectionWatch, ReplicationStream, WalMessage};
 pub use row::Row;
 pub use server::{Server, ServerInfo};
 pub use slot::{ExportedSnapshot, Slot};

@@ -35,6 +35,9 @@ pub struct WalMessage {
     pub sent_at: i64,
 }
 
+/// Gives the error that has ended a connection, if one has.
+pub type ConnectionWatch = Arc<dyn Fn() -> Option<Error> + Send + Sync>;
+
 pub struct ReplicationStream {
     reads: Receiver<Vec<WalMessage>>,
     messages: VecDeque<WalMessage>,
@@ -103,9 +106,9 @@ impl ReplicationStream {
         Ok(self.messages.pop_front())
     }
 
-    /// Gives the error that has ended the connection, if one has.
-    pub fn connection_loss(&self) -> Option<Error> {
-        self.shared.loss.get().cloned()
+    pub fn watch(&self) -> ConnectionWatch {
+        let shared = self.shared.clone();
+        Arc::new(move || shared.loss.get().cloned())
     }
 
     /// Has the reading thread tell the server that the WAL before `lsn` is not needed any more.

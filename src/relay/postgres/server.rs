@@ -23,6 +23,8 @@ pub struct ServerInfo {
     pub is_standby: bool,
     /// As `server_version_num` gives it.
     pub version: u32,
+    /// When the server was started, in seconds since 1970.
+    pub started_at: String,
 }
 
 impl Server {
@@ -74,7 +76,8 @@ impl ServerInfo {
     fn read(connection: &mut Connection) -> Result<Self> {
         let system = connection.query_one("IDENTIFY_SYSTEM")?;
         let state = connection.query_one(
-            "SELECT oid, pg_catalog.pg_is_in_recovery(), pg_catalog.current_setting('server_version_num') \
+            "SELECT oid, pg_catalog.pg_is_in_recovery(), pg_catalog.current_setting('server_version_num'), \
+             extract(epoch FROM pg_catalog.pg_postmaster_start_time()) \
              FROM pg_catalog.pg_database WHERE datname = pg_catalog.current_database()",
         )?;
         Ok(Self {
@@ -84,6 +87,7 @@ impl ServerInfo {
             database_oid: state.get(0)?,
             is_standby: state.get(1)?,
             version: state.get(2)?,
+            started_at: state.get(3)?,
         })
     }
 

@@ -45,7 +45,7 @@ impl Operation {
 }
 
 /// A table's name, without quotes. It is displayed as `schema.table`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct TableName<'a> {
     pub schema: Cow<'a, str>,
     pub table: Cow<'a, str>,

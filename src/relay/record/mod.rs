@@ -34,10 +34,42 @@ pub struct Record<'a> {
     /// The timestamp that an outbox row has chosen.
     pub timestamp_ms: Option<i64>,
     pub position: RecordPosition,
+    pub origin: Origin,
     source: Option<RecordSource<'a>>,
     line: &'a str,
     headers_end: usize,
     contents: OnceCell<Contents<'a>>,
+}
+
+/// Where a record comes from.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Origin {
+    Stream,
+    /// A first load or a backfill, whose rows have no lasting position.
+    Table,
+}
+
+/// A record that outlives the source's buffer.
+pub struct OwnedRecord {
+    line: Box<str>,
+    origin: Origin,
+}
+
+impl From<&Record<'_>> for OwnedRecord {
+    fn from(record: &Record) -> Self {
+        Self { line: record.line.into(), origin: record.origin }
+    }
+}
+
+impl OwnedRecord {
+    pub fn record(&self) -> Record<'_> {
+        Record { origin: self.origin, ..Record::parse(&self.line).expect("the line has been parsed before") }
+    }
+
+    /// The memory that it takes.
+    pub fn bytes(&self) -> usize {
+        self.line.len()
+    }
 }
 
 /// A record's place in the stream, which is the same when it is sent again. It means nothing on a snapshot's rows.

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use wal2cdc_core::json::Members;
 
-use super::Record;
+use super::{Origin, Record};
 use crate::error::{Error, Result};
 
 /// Every line starts with this.
@@ -48,7 +48,7 @@ impl<'a> Record<'a> {
 
     /// Reads one line. It searches for the value's end, since reading through the value and its schema would
     /// cost more than all the rest of the relay's work.
-    fn parse(line: &'a str) -> Option<Self> {
+    pub(super) fn parse(line: &'a str) -> Option<Self> {
         #[derive(Deserialize)]
         struct Topic<'a>(#[serde(borrow)] Cow<'a, str>);
 
@@ -77,6 +77,7 @@ impl<'a> Record<'a> {
                     partition,
                     timestamp_ms,
                     position,
+                    origin: Origin::Stream,
                     source,
                     line,
                     headers_end: line.len() - rest.len(),

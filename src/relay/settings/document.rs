@@ -169,6 +169,28 @@ impl Document {
         self.ignored.extend(taken.into_iter().map(|setting| setting.key));
     }
 
+    /// Refuses a setting under `prefix` that nothing has taken.
+    pub fn refuse_prefixed(&mut self, prefix: &str) -> Result<()> {
+        let Some(unknown) = self.take_prefixed(prefix).into_iter().next() else { return Ok(()) };
+        let name = &unknown.name[..unknown.name.floor_char_boundary(64)];
+        let nearest = self.known_names.iter().min_by_key(|known| strsim::damerau_levenshtein(name, known));
+        Err(Error::fatal(format!("unknown setting \"{}\"", unknown.key))
+            .hint(format!("Did you mean \"{}\"?", nearest.copied().unwrap_or_default())))
+    }
+
+    /// Adds a setting, unless the file gives it.
+    pub fn add(&mut self, name: &str, value: impl Into<Value>) {
+        if self.peek(name).is_some() {
+            return;
+        }
+        self.settings.push(Setting {
+            key: name.into(),
+            name: name.into(),
+            value: value.into(),
+            written: None,
+        });
+    }
+
     /// Takes all settings whose names start with `prefix`.
     pub fn take_prefixed(&mut self, prefix: &str) -> Vec<Setting> {
         self.settings.extract_if(.., |setting| setting.name.starts_with(prefix)).collect()

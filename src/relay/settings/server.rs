@@ -32,6 +32,8 @@ const FRAMEWORK: [&str; 6] = ["quarkus", "smallrye", "mp", "otel", "log4j", "log
 /// The producer's settings that only Java's has a use for.
 const JAVA_PRODUCER: [&str; 5] =
     ["key.serializer", "value.serializer", "key.converter", "value.converter", "schema.registry.url"];
+/// The sinks whose settings are the relay's too.
+const QUEUES: [&str; 3] = ["debezium.sink.kinesis", "debezium.sink.pubsub", "debezium.sink.pulsar"];
 const HEADER_SCHEMAS: &str = "header.converter.schemas.enable";
 
 /// Where a setting comes from. Of two for the same name, the later kind wins.
@@ -65,6 +67,13 @@ pub fn translate(
         Some(expand(&text, provider).unwrap_or(text).trim().to_owned()).filter(|word| !word.is_empty())
     };
     let formats = PARTS.map(|part| word(&format!("debezium.format.{part}")).unwrap_or("json".into()));
+    let is_webhook = word("debezium.sink.type").is_some_and(|sink| sink.eq_ignore_ascii_case("http"));
+    if is_webhook && find("sink.type").is_none() {
+        refusals.add(Error::fatal("\"debezium.sink.type\" cannot be \"http\"").hint(
+            "The relay's webhook posts arrays of records, where the server posts one value. If the receiver takes \
+             those, set sink.type=http and sink.http.url.",
+        ));
+    }
     let names = Names {
         converters: formats.each_ref().map(|format| converter(format).to_owned()),
         has_list: ["transforms", "predicates"].map(|list| word(&format!("debezium.{list}")).is_some()),
@@ -187,6 +196,7 @@ impl Names {
         }
         match after("debezium.") {
             Some(rest) if name == "debezium.sink.type" => one(Rank::Server, rest),
+            Some(rest) if QUEUES.iter().any(|queue| is_under(&name, queue)) => one(Rank::Server, rest),
             Some(rest) => {
                 let list =
                     ["transforms", "predicates"].iter().position(|list| is_under(&normalize(&rest), list))?;

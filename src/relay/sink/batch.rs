@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use super::SinkConfig;
 use crate::error::Result;
 use crate::settings::Document;
 
@@ -17,10 +18,12 @@ pub struct BatchPolicy {
 }
 
 impl BatchPolicy {
-    /// Reads `sink.commit.interval.ms`. `transaction_timeout` is given for a sink that writes in transactions.
-    pub fn take(document: &mut Document, transaction_timeout: Option<Duration>) -> Result<Self> {
-        // Readers of such a sink see nothing before the commit, and it aborts a transaction that is open too long.
-        let (default, limit) = transaction_timeout.map_or((500, Duration::MAX), |timeout| (100, timeout / 4));
+    /// Reads `sink.commit.interval.ms`.
+    pub fn take(document: &mut Document, sink: Option<&dyn SinkConfig>) -> Result<Self> {
+        let default = if sink.is_some_and(|sink| sink.shows_at_commit()) { 100 } else { 500 };
+        // A sink aborts a transaction that is open too long.
+        let limit =
+            sink.and_then(|sink| sink.transaction_timeout()).map_or(Duration::MAX, |timeout| timeout / 4);
         let usual = Duration::from_millis(
             document.number("sink.commit.interval.ms", 0..=600_000)?.unwrap_or(default),
         );

@@ -2,16 +2,42 @@
 
 use crate::error::Error;
 use crate::metrics::Metrics;
+use crate::postgres::ConnectionWatch;
+use crate::record::TableName;
 use crate::stop::StopHandle;
 
 /// Serves a sink that waits out errors by itself.
 #[derive(Clone, Default)]
 pub struct SinkContext {
     pub(super) metrics: Metrics,
-    pub(super) stop: StopHandle,
+    stop: StopHandle,
+    source: Option<ConnectionWatch>,
+    series: u64,
 }
 
 impl SinkContext {
+    pub(crate) fn new(metrics: &Metrics, stop: &StopHandle) -> Self {
+        Self { metrics: metrics.clone(), stop: stop.clone(), ..Self::default() }
+    }
+
+    /// Adds what is known once the slot is being read.
+    pub(crate) fn streaming(self, source: ConnectionWatch, series: u64) -> Self {
+        Self { source: Some(source), series, ..self }
+    }
+
+    /// Gives the error that has ended the source's connection. Another relay may lead by then, so a sink that is
+    /// waiting must return it, and not deliver what it holds.
+    pub fn source_loss(&self) -> Option<Error> {
+        self.source.as_ref().and_then(|watch| watch())
+    }
+
+    /// Gives a number that stays the same only while each position in the stream stands for the same record.
+    ///
+    /// A destination may drop a streamed record as a repeat if it has had that position, or a later one, in this series.
+    pub fn series(&self) -> u64 {
+        self.series
+    }
+
     /// Gives the cause for the log line and the status of a relay that is held up by its sink.
     pub fn report_waiting(&self, error: &Error) {
         self.metrics.note_sink_error(error);
@@ -28,8 +54,17 @@ impl SinkContext {
 pub struct Rehearsal<'a> {
     /// The captured tables' topics. Those that a row chooses are not known yet.
     pub topics: &'a [String],
+    /// The captured tables, each with its topic.
+    pub tables: &'a [(TableName<'static>, String)],
     /// Whether it is certain that no other relay is using the destination.
     pub is_alone: bool,
+}
+
+/// Owns the lists of a [`Rehearsal`].
+#[derive(Default)]
+pub struct Routes {
+    pub topics: Vec<String>,
+    pub tables: Vec<(TableName<'static>, String)>,
 }
 
 /// A topic whose records the sink would refuse.

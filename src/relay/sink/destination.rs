@@ -5,11 +5,9 @@ use tracing::warn;
 use super::dead_letter::{DeadLetterConfig, DeadLetterFile};
 use super::postgres::PostgresSink;
 use super::refusal::{Refusals, Sending};
-use super::{Origin, PositionStore, Rehearsal, Sink, SinkContext, Skips, TopicProblem};
+use super::{PositionStore, Rehearsal, Routes, Sink, SinkContext, Skips, TopicProblem};
 use crate::error::Result;
-use crate::metrics::Metrics;
 use crate::record::Record;
-use crate::stop::StopHandle;
 
 /// A [`Sink`] together with the [`PositionStore`] that remembers how far it has got.
 pub struct Destination {
@@ -84,10 +82,9 @@ impl Destination {
         self.is_transactional
     }
 
-    /// Lends it the running pipeline's metrics and stop handle.
-    pub(crate) fn attach(&mut self, metrics: &Metrics, stop: &StopHandle) {
-        self.refusals.metrics = metrics.clone();
-        self.parts.sink().attach(SinkContext { metrics: metrics.clone(), stop: stop.clone() });
+    pub(crate) fn attach(&mut self, context: SinkContext) {
+        self.refusals.metrics = context.metrics.clone();
+        self.parts.sink().attach(context);
     }
 
     /// Gives it the file for dead letters, if the settings name one.
@@ -107,8 +104,8 @@ impl Destination {
         self.peek(source_id)
     }
 
-    pub(crate) fn rehearse(&mut self, topics: &[String], is_alone: bool) -> Result<Vec<TopicProblem>> {
-        self.parts.sink().rehearse(&Rehearsal { topics, is_alone })
+    pub(crate) fn rehearse(&mut self, routes: &Routes, is_alone: bool) -> Result<Vec<TopicProblem>> {
+        self.parts.sink().rehearse(&Rehearsal { topics: &routes.topics, tables: &routes.tables, is_alone })
     }
 
     /// Gives the stored position while a relay may be running.
@@ -148,9 +145,9 @@ impl Destination {
     ///
     /// If one must stop the relay, the error is a `Refused::Record`. The sink has the records before it then, and
     /// `skips` names it, so a commit should follow.
-    pub(crate) fn send(&mut self, records: &[Record], origin: Origin, skips: &mut Skips) -> Result<()> {
+    pub(crate) fn send(&mut self, records: &[Record], skips: &mut Skips) -> Result<()> {
         let (sink, is_transactional) = (self.parts.sink(), self.is_transactional);
-        self.refusals.send(&mut Sending { sink, is_transactional, records, origin, skips })
+        self.refusals.send(&mut Sending { sink, is_transactional, records, skips })
     }
 
     /// Makes the records that were sent safe, and then the position.
@@ -160,7 +157,8 @@ impl Destination {
     }
 
     pub(crate) fn flush(&mut self) -> Result<()> {
-        self.parts.sink().flush().map_err(|error| self.refusals.search_after(error))?;
+        let flushed = self.refusals.call(self.parts.sink(), |sink| sink.flush());
+        flushed.map_err(|error| self.refusals.search_after(error))?;
         self.refusals.file.iter_mut().try_for_each(|file| file.0.sync().map(|()| file.0.close()))
     }
 

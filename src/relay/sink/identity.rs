@@ -1,27 +1,22 @@
 //! Recognises a record when it is read again.
 
+use std::borrow::Cow;
 use std::fmt;
 
-use openssl::sha::Sha256;
+use openssl::rand::rand_bytes;
+use openssl::sha::{Sha256, sha256};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use wal2cdc_core::json::Members;
 
+use crate::error::{Error, Result};
 use crate::lsn::Lsn;
-use crate::record::{Record, split_schema};
+use crate::record::{Origin, Record, split_schema};
 
 /// The ends of the names of fields and headers that tell when and where a row was read, not what it holds.
 const READING_NAMES: [&str; 10] =
     ["source", "transaction", "ts_ms", "ts_us", "ts_ns", "lsn", "txId", "snapshot", "sequence", "ordinal"];
 const SHOWN_KEY_BYTES: usize = 100;
-
-/// Where records come from.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Origin {
-    Stream,
-    /// A first load or a backfill, whose rows have no lasting position.
-    Table,
-}
 
 /// Names one record. Its text is the POSITION of `skip --event`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -33,7 +28,7 @@ pub struct RecordId {
 }
 
 impl RecordId {
-    pub fn of(record: &Record, origin: Origin) -> Self {
+    pub fn of(record: &Record) -> Self {
         let mut hash = Sha256::new();
         let mut add = |text: &str| {
             hash.update(&(text.len() as u64).to_be_bytes());
@@ -54,7 +49,7 @@ impl RecordId {
         }
         let hash = hash.finish();
         Self {
-            place: (origin == Origin::Stream).then(|| place_of(record)),
+            place: (record.origin == Origin::Stream).then(|| place_of(record)),
             digest: std::array::from_fn(|index| hash[index]),
         }
     }
@@ -72,6 +67,22 @@ impl fmt::Display for RecordId {
         }
         write!(f, ":{:016x}", u64::from_be_bytes(self.digest))
     }
+}
+
+/// Gives a key as it is if it fits, and else its SHA-256 in hex, which keeps a key's records together too.
+pub fn fitting_key(key: &str, fits: bool) -> Cow<'_, str> {
+    if fits { key.into() } else { hex(&sha256(key.as_bytes())).into() }
+}
+
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// Gives a number that no other run of a relay has.
+pub fn random_id() -> Result<u64> {
+    let mut bytes = [0; 8];
+    rand_bytes(&mut bytes).map_err(|cause| Error::fatal(format!("cannot get a random number: {cause}")))?;
+    Ok(u64::from_be_bytes(bytes))
 }
 
 /// Names a record for a person.

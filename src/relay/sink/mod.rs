@@ -1,18 +1,34 @@
 //! Where records go, and where the position is kept.
 //!
-//! A [`Sink`] only delivers. Batching (`batch`), retrying (`retry`), dead letters and skips (`refusal`), the
-//! snapshot and the check for gaps are the same for all sinks. A built-in sink is a folder here and a line in `registry`.
+//! A [`Sink`] only delivers. Commits (`batch`), reconnecting (`retry`), dead letters and skips (`refusal`), the
+//! snapshot and the check for gaps are the same for all sinks. Those that make requests also share `dispatch`.
+//! A built-in sink is a folder here and a line in `registry`.
 
 mod batch;
+#[cfg(any(feature = "kinesis", feature = "pubsub"))]
+mod cloud;
 mod context;
 mod dead_letter;
 mod destination;
+mod dispatch;
+mod endpoint;
 mod file;
 mod identity;
 mod kafka;
+#[cfg(feature = "kinesis")]
+mod kinesis;
 mod lines;
+#[cfg(any(feature = "kinesis", feature = "pubsub", feature = "pulsar"))]
+mod message;
+mod opensearch;
+mod position_config;
 mod position_file;
+mod position_table;
 pub(crate) mod postgres;
+#[cfg(feature = "pubsub")]
+mod pubsub;
+#[cfg(feature = "pulsar")]
+mod pulsar;
 mod refusal;
 mod registry;
 mod retry;
@@ -20,20 +36,21 @@ mod skip;
 mod stdout;
 #[cfg(test)]
 mod tests;
+mod webhook;
 
 pub(crate) use self::batch::{Batch, BatchPolicy};
+pub(crate) use self::context::Routes;
 pub use self::context::{Rehearsal, SinkContext, TopicProblem};
 pub use self::dead_letter::DeadLetter;
 pub(crate) use self::dead_letter::DeadLetterConfig;
 pub use self::destination::Destination;
-pub(crate) use self::identity::Origin;
 pub use self::position_file::PositionFile;
 pub(crate) use self::registry::{SinkConfig, take_config};
 pub(crate) use self::retry::retry;
 pub(crate) use self::skip::Skips;
 pub use crate::error::Refused;
-use crate::error::Result;
-use crate::record::Record;
+use crate::error::{Error, Result};
+use crate::record::{OwnedRecord, Record};
 
 /// Delivers records to one destination.
 ///
@@ -45,17 +62,18 @@ use crate::record::Record;
 /// then come again, in the same order. [`Record::position`] tells a streamed record that has come before. An
 /// interrupted snapshot starts over. To have no repeats in the stream, see [`Destination::combined`].
 ///
-/// **Errors.** Return [`Error::transient`](crate::Error::transient) if trying again may help: the pipeline waits,
-/// with back-off, and calls `open` again. Return [`Error::fatal`](crate::Error::fatal) if it needs a person: the
+/// **Errors.** Return [`Error::transient`] if trying again may help: the pipeline waits,
+/// with back-off, and calls `open` again. Return [`Error::fatal`] if it needs a person: the
 /// pipeline stops with that error. Nothing is lost either way, so a sink needs no retry loop of its own.
 ///
 /// **Refusals.** For a record that the destination will never take, return an error made with
-/// [`Error::refusing`](crate::Error::refusing). The pipeline then sees to dead letters, `skip`, and the stop.
+/// [`Error::refusing`]. The pipeline then sees to dead letters, `skip`, and the stop.
 ///
 /// **Back pressure.** Any call may block for as long as the destination is slow. The pipeline stops reading
 /// meanwhile, and keeps its connection alive.
 pub trait Sink: Send {
-    /// Receives the means to report a wait and to notice a stop, once, before the first `open` of a run.
+    /// Receives the means to report a wait and to notice a stop: before the first `open` of a run, and again
+    /// whenever the slot begins to be read.
     fn attach(&mut self, _context: SinkContext) {}
 
     /// Tries what a run needs, without changing anything, and gives the topics whose records it would refuse.
@@ -75,6 +93,11 @@ pub trait Sink: Send {
     /// It may refuse the record as `send` does, with the index 0.
     fn send_dead_letter(&mut self, _record: &Record, _letter: &DeadLetter) -> Result<bool> {
         Ok(false)
+    }
+
+    /// Gives the records behind a [`Refused::Earlier`], each with the reason. The sink holds them no longer.
+    fn take_refused(&mut self) -> Vec<(OwnedRecord, Error)> {
+        vec![]
     }
 
     /// Tests the destination without changing it. Only the `check` command calls this, and without `open`.

@@ -81,6 +81,8 @@ pub fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
 }
 
 fn failed(path: &Path, cause: io::Error) -> Error {
-    Error::fatal(format!("cannot keep the position in {}: {cause}", path.display()))
-        .hint("Set sink.position.path to a file in a folder that the relay can write to.")
+    Error::fatal(format!("cannot keep the position in {}: {cause}", path.display())).hint(
+        "Set sink.position.path to a file in a folder that the relay can write to, or keep the \
+               position in a database with sink.position.postgres.hostname.",
+    )
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use tracing::warn;
 
 use super::dead_letter::{DeadLetter, DeadLetterFile};
-use super::identity::{Origin, RecordId, describe};
+use super::identity::{RecordId, describe};
 use super::{Sink, Skips};
 use crate::error::{Error, Refused, Result};
 use crate::metrics::Metrics;
@@ -44,7 +44,6 @@ pub struct Sending<'a, 'r> {
     pub sink: &'a mut dyn Sink,
     pub is_transactional: bool,
     pub records: &'a [Record<'r>],
-    pub origin: Origin,
     pub skips: &'a mut Skips,
 }
 
@@ -55,7 +54,7 @@ impl Refusals {
         let mut start = 0;
         if !self.remembered.is_empty() {
             for (index, record) in sending.records.iter().enumerate() {
-                if let Some(verdict) = self.recall(record, sending.origin) {
+                if let Some(verdict) = self.recall(record) {
                     self.send_range(sending, start..index)?;
                     self.settle(sending, index, verdict)?;
                     start = index + 1;
@@ -83,12 +82,36 @@ impl Refusals {
         Error::transient(format!("{}; sending the last records again, one by one, to find it", error.message))
     }
 
+    /// Makes a call of the sink, and settles the records of earlier calls that it has found refused on the way.
+    ///
+    /// Without dead letters they are read again, so that the relay stops with its position just before the first.
+    pub fn call(&mut self, sink: &mut dyn Sink, call: impl Fn(&mut dyn Sink) -> Result<()>) -> Result<()> {
+        loop {
+            match call(sink) {
+                Err(Error { refused: Some(Refused::Earlier), .. }) => {}
+                outcome => return outcome,
+            }
+            let mut replay = None;
+            for (refused, refusal) in sink.take_refused() {
+                let record = refused.record();
+                let verdict = Verdict::new(&record, refusal);
+                let (reason, position) = (&verdict.refusal.message, &verdict.record.to_string());
+                let letter = DeadLetter { reason, position };
+                match &mut self.file {
+                    Some(file) => file.append(&record, &letter).map(|()| self.count(&record, &letter))?,
+                    None => replay = replay.or(Some(self.remember(&record, verdict))),
+                }
+            }
+            replay.map_or(Ok(()), Err)?;
+        }
+    }
+
     fn send_range(&mut self, sending: &mut Sending, Range { mut start, end }: Range<usize>) -> Result<()> {
         while start < end {
             let is_alone = self.to_send_alone > 0;
             let records = &sending.records[start..if is_alone { start + 1 } else { end }];
             self.to_send_alone -= usize::from(is_alone);
-            let sent = sending.sink.send(records);
+            let sent = self.call(sending.sink, |sink| sink.send(records));
             let Err(refusal) = sent.and_then(|()| if is_alone { sending.sink.flush() } else { Ok(()) })
             else {
                 start += records.len();
@@ -105,8 +128,7 @@ impl Refusals {
             };
             self.to_send_alone = 0;
             let record = &records[offset];
-            let id = RecordId::of(record, sending.origin);
-            let verdict = Verdict { record: id, refusal, letter_refusal: None, given_at: Instant::now() };
+            let verdict = Verdict::new(record, refusal);
             if is_rolled_back {
                 return Err(self.remember(record, verdict));
             }
@@ -147,13 +169,18 @@ impl Refusals {
             };
             file.append(record, &letter)?;
         }
+        self.count(record, &letter);
+        Ok(())
+    }
+
+    /// Counts a dead letter, and logs some of them.
+    fn count(&mut self, record: &Record, DeadLetter { reason, position }: &DeadLetter) {
         self.metrics.dead_letters.inc();
         if self.logged_at.is_none_or(|at| at.elapsed() >= LOG_INTERVAL) {
             self.logged_at = Some(Instant::now());
             let dead_letters = self.metrics.dead_letters.get();
             warn!(position, dead_letters, "{} is a dead letter: {reason}", describe(record));
         }
-        Ok(())
     }
 
     /// Keeps a verdict for the record's next reading, and gives the error that brings that about.
@@ -165,14 +192,18 @@ impl Refusals {
         Error::transient(message)
     }
 
-    fn recall(&self, record: &Record, origin: Origin) -> Option<Verdict> {
+    fn recall(&self, record: &Record) -> Option<Verdict> {
         let verdicts = self.remembered.get(&address(record))?;
-        let id = RecordId::of(record, origin);
+        let id = RecordId::of(record);
         verdicts.iter().find(|verdict| verdict.record == id).cloned()
     }
 }
 
 impl Verdict {
+    fn new(record: &Record, refusal: Error) -> Self {
+        Self { record: RecordId::of(record), refusal, letter_refusal: None, given_at: Instant::now() }
+    }
+
     fn into_stop(self, record: &Record) -> Error {
         let mut message = format!("cannot send {}: {}", describe(record), self.refusal.message);
         let set_aside = match self.letter_refusal {

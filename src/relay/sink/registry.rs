@@ -1,19 +1,33 @@
 //! Lists the built-in sinks, and reads the settings of the one that `sink.type` chooses.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
+use wal2cdc_core::options::Settings;
+
 use super::lines::LineFormat;
-use super::{Destination, file, kafka, postgres, stdout};
+use super::position_config::PositionConfig;
+use super::{Destination, file, kafka, opensearch, postgres, stdout, webhook};
 use crate::convert::{AvroConfig, Converters};
 use crate::error::{Error, Result};
 use crate::postgres::Database;
 use crate::settings::{ConfigProvider, Document};
 
 /// Where the settings imply several sinks, the first of these is chosen.
-static SINK_TYPES: &[SinkType] = &[kafka::TYPE, file::TYPE, postgres::TYPE, stdout::TYPE];
-
-pub const POSITION_PATH: &str = "sink.position.path";
+static SINK_TYPES: &[SinkType] = &[
+    kafka::TYPE,
+    file::TYPE,
+    postgres::TYPE,
+    webhook::TYPE,
+    opensearch::TYPE,
+    #[cfg(feature = "kinesis")]
+    super::kinesis::TYPE,
+    #[cfg(feature = "pubsub")]
+    super::pubsub::TYPE,
+    #[cfg(feature = "pulsar")]
+    super::pulsar::TYPE,
+    stdout::TYPE,
+];
 
 /// What the configuration must know about a sink.
 pub struct SinkType {
@@ -27,7 +41,9 @@ pub struct SinkType {
     /// enough to try things out.
     pub prefixes: &'static [&'static str],
     pub has_exactly_once: bool,
-    /// Whether it writes lines and keeps its position in a file, and so has use for those settings of [`Common`].
+    /// Whether it stores the position itself, and so has no use for [`Common::position`].
+    pub stores_position: bool,
+    /// Whether it writes `format=record` objects, and so has use for [`Common::keep_position`].
     pub writes_lines: bool,
     /// Takes its settings from the document. It must not touch the destination.
     pub configure: fn(&mut Document, Common) -> Result<Box<dyn SinkConfig>>,
@@ -42,8 +58,7 @@ pub struct Common<'a> {
     /// For keys and for values.
     pub avro: [Option<AvroConfig>; 2],
     pub exactly_once: bool,
-    /// `sink.position.path`.
-    pub position_path: Option<PathBuf>,
+    pub position: PositionConfig,
     /// `record.position`: whether a record that is written as a line keeps its `position`.
     pub keep_position: bool,
 }
@@ -78,6 +93,21 @@ pub trait SinkConfig: Send + Sync {
     fn transaction_timeout(&self) -> Option<Duration> {
         None
     }
+
+    /// Whether a record can wait for the next commit before the destination shows it.
+    fn shows_at_commit(&self) -> bool {
+        self.transaction_timeout().is_some()
+    }
+
+    /// Whether the sink needs the unchanged TOAST values of a row whose key has changed.
+    fn needs_moved_rows_whole(&self) -> bool {
+        false
+    }
+
+    /// Refuses options under which the events are of no use to the sink.
+    fn check_options(&self, _options: &Settings) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// Takes the chosen sink's settings from the document, and notes that those of the others have no effect.
@@ -97,14 +127,17 @@ pub fn take_config(
         return Err(Error::fatal(format!("\"exactly.once\" needs sink.type={}", able.join(" or "))));
     }
     if !chosen.writes_lines {
-        [POSITION_PATH, "record.position"].iter().for_each(|name| document.ignore_prefixed(name));
+        document.ignore_prefixed("record.position");
     }
-    let position_path = document.text(POSITION_PATH)?.map(PathBuf::from);
+    if chosen.stores_position {
+        PositionConfig::ignore(document);
+    }
+    let position = PositionConfig::take(document, provider)?;
     let keep_position = document.boolean("record.position")?.unwrap_or(false);
     let avro = AvroConfig::take(document, converters)?;
     let config = (chosen.configure)(
         document,
-        Common { slot, source, provider, converters, avro, exactly_once, position_path, keep_position },
+        Common { slot, source, provider, converters, avro, exactly_once, position, keep_position },
     )?;
     for sink in SINK_TYPES {
         document.known_names.extend(sink.implied_by.iter().chain(sink.other_names));
@@ -118,8 +151,10 @@ fn choose(document: &mut Document) -> Result<&'static SinkType> {
     let given = document.keyword("sink.type", &names)?;
     let is_implied = |sink: &&SinkType| sink.implied_by.is_some_and(|name| document.peek(name).is_some());
     given.or_else(|| SINK_TYPES.iter().find(is_implied)).ok_or_else(|| {
-        let way = |sink: &SinkType| sink.implied_by.map_or(format!("sink.type={}", sink.name), str::to_owned);
-        let ways: Vec<_> = SINK_TYPES.iter().map(way).collect();
-        Error::fatal("\"sink.type\" is missing").hint(format!("Give {}.", ways.join(", or ")))
+        let words: Vec<_> = SINK_TYPES.iter().map(|sink| sink.name).collect();
+        Error::fatal("\"sink.type\" is missing").hint(format!(
+            "Give one of: {}. For Kafka, sink.kafka.bootstrap.servers is enough.",
+            words.join(", ")
+        ))
     })
 }

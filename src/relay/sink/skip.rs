@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
-use super::identity::{Origin, RecordId, describe, place_of};
+use super::identity::{RecordId, describe, place_of};
 use crate::error::{Error, Result};
 use crate::lsn::Lsn;
 use crate::metrics::Metrics;
@@ -63,9 +63,8 @@ impl Skips {
     /// Takes the named records out of the streamed ones that are about to be sent.
     pub fn apply(&mut self, records: &mut Vec<Record>, metrics: &Metrics) {
         for Skip { record: id, .. } in self.requested.iter().filter(|skip| skip.record.place.is_some()) {
-            let is_named = |record: &Record| {
-                id.place == Some(place_of(record)) && RecordId::of(record, Origin::Stream) == *id
-            };
+            let is_named =
+                |record: &Record| id.place == Some(place_of(record)) && RecordId::of(record) == *id;
             if let Some(index) = records.iter().position(is_named) {
                 report(&records.remove(index), *id, metrics);
             }

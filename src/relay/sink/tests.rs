@@ -6,6 +6,7 @@ use super::*;
 use crate::error::Error;
 use crate::lsn::Lsn;
 use crate::metrics::Metrics;
+use crate::record::Origin;
 use crate::stop::StopHandle;
 
 /// Refuses the records whose values hold "bad".
@@ -73,12 +74,13 @@ fn run(
     };
     let (text, mut records) = ((1..).zip(values).map(line).collect::<String>(), Vec::new());
     Record::parse_lines(text.as_bytes(), &mut records)?;
-    to.attach(metrics, &StopHandle::default());
+    to.attach(SinkContext::new(metrics, &StopHandle::default()));
     to.open("source")?;
     if origin == Origin::Stream {
         skips.apply(&mut records, metrics);
     }
-    to.send(&records, origin, skips)?;
+    records.iter_mut().for_each(|record| record.origin = origin);
+    to.send(&records, skips)?;
     to.commit(b"position")
 }
 

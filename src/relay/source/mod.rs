@@ -22,9 +22,9 @@ use self::postgres::PostgresSource;
 pub use self::reselect::ReselectConfig;
 use self::snapshot::{Snapshot, SnapshotConfig};
 use self::tables::TableReader;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::lsn::Lsn;
-use crate::postgres::{Database, Server};
+use crate::postgres::{ConnectionWatch, Database, Server};
 pub use crate::postgres::{ServerInfo, Slot, WalMessage};
 use crate::stop::StopHandle;
 
@@ -155,8 +155,8 @@ pub trait Stream {
     /// Lets the server discard the WAL before `lsn`.
     fn confirm(&mut self, lsn: Lsn);
 
-    /// Gives the error that has ended the connection, even if messages from before it are still to be read.
-    fn connection_loss(&self) -> Option<Error>;
+    /// Gives what tells of the connection's end, even if messages from before it are still to be read.
+    fn watch(&self) -> ConnectionWatch;
 
     /// Gives what a stream that resumes at `lsn` must know, to be stored with that position.
     fn state(&mut self, _lsn: Lsn) -> Option<serde_json::Value> {

@@ -40,6 +40,9 @@ impl<'a> MarkedRecord<'a> {
         let change = subject.change.filter(|_| is_streamed)?;
         let (plan, reselect) = (change.plan, change.plan.reselect.as_deref()?);
         let option = &settings.reselect.as_ref()?.option;
+        if option.only_moves && subject.kind != RecordKind::MovedCreate {
+            return None;
+        }
         let is_lacking = |(index, _): &&(usize, u64)| match change.value(Side::After, &plan.columns[*index]) {
             ColumnValue::Toasted => option.unavailable,
             ColumnValue::Null => option.nulls,

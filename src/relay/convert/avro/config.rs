@@ -1,15 +1,12 @@
 //! The settings of Confluent's `AvroConverter`, under `key.converter.` or `value.converter.`.
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use percent_encoding::percent_decode_str;
-use ureq::http::{HeaderValue, Uri};
+use ureq::http::HeaderValue;
 use wal2cdc_core::json;
 use wal2cdc_core::options::DEFAULT_PLACEHOLDER;
 
-use super::tls::{Contents, Store, Stores};
 use crate::convert::{Converter, Converters};
 use crate::error::{Error, Result};
+use crate::http::{Address, Contents, Store, Stores, basic_credentials, secret_header};
 use crate::settings::{Document, Setting};
 
 /// Has no `Debug`, so that its secrets cannot reach a log.
@@ -212,7 +209,7 @@ impl Section<'_> {
             }
             (None, None) => return Ok(None),
         };
-        header(&text)
+        secret_header(&text)
             .map(Some)
             .ok_or_else(|| Error::fatal(format!("\"{name}\" has a character that HTTP does not allow")))
     }
@@ -245,27 +242,11 @@ impl Section<'_> {
 }
 
 fn endpoint(url: &str, credentials: Option<&HeaderValue>) -> Option<Endpoint> {
-    let uri: Uri = url.parse().ok()?;
-    let scheme =
-        uri.scheme_str().filter(|scheme| matches!(*scheme, "http" | "https") && uri.query().is_none())?;
-    let authority = uri.authority()?.as_str();
-    let (user, host) =
-        authority.rsplit_once('@').map_or((None, authority), |(user, host)| (Some(user), host));
     // A slash in a password would otherwise put the rest of it into the path, and so into the log.
-    (!uri.path().contains('@')).then_some(())?;
-    let own = user.and_then(|user| header(&basic_credentials(&percent_decode_str(user).collect::<Vec<_>>())));
+    let Address { origin, path, authorization } =
+        Address::parse(url).filter(|it| !it.path.contains(['@', '?']))?;
     Some(Endpoint {
-        url: format!("{scheme}://{host}{}", uri.path().trim_end_matches('/')),
-        authorization: credentials.cloned().or(own),
+        url: format!("{origin}{}", path.trim_end_matches('/')),
+        authorization: credentials.cloned().or(authorization),
     })
-}
-
-fn basic_credentials(user_and_password: &[u8]) -> String {
-    format!("Basic {}", BASE64_STANDARD.encode(user_and_password))
-}
-
-fn header(text: &str) -> Option<HeaderValue> {
-    let mut value = HeaderValue::from_str(text).ok()?;
-    value.set_sensitive(true);
-    Some(value)
 }

@@ -10,7 +10,6 @@ mod registry;
 mod schema;
 #[cfg(test)]
 mod tests;
-mod tls;
 
 use std::collections::HashMap;
 use std::sync::Arc;

@@ -2,18 +2,16 @@
 
 use std::time::Duration;
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 use ureq::Agent;
 
 use super::config::{AvroConfig, Endpoint};
-use super::tls;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, WAITING};
+use crate::http::{self, escape};
 
 /// Less than the time that a stop waits for the sink.
 const TIMEOUT: Duration = Duration::from_secs(15);
 const MEDIA_TYPE: &str = "application/vnd.schemaregistry.v1+json";
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 const NO_SUCH_SUBJECT: u32 = 40401;
 const SHOWN_MESSAGE_BYTES: usize = 300;
 
@@ -43,17 +41,8 @@ struct Answer {
 
 impl Registry {
     pub fn new(config: &AvroConfig) -> Result<Self> {
-        let agent = Agent::config_builder()
-            .tls_config(tls::configure(&config.tls)?)
-            .timeout_global(Some(TIMEOUT))
-            .http_status_as_error(false)
-            // The credentials go to the given address and to no other.
-            .max_redirects(0)
-            .proxy(None)
-            .accept(format!("{MEDIA_TYPE}, application/json"))
-            .user_agent(concat!("wal2cdc-relay/", env!("CARGO_PKG_VERSION")));
         Ok(Self {
-            agent: agent.build().into(),
+            agent: http::agent(&config.tls, TIMEOUT, &format!("{MEDIA_TYPE}, application/json"))?,
             endpoints: config.endpoints.clone(),
             prefix: format!("{}.converter.", config.part()),
             registers: config.registers,
@@ -142,10 +131,9 @@ impl Registry {
     }
 
     fn failure(&self, cause: &ureq::Error) -> Error {
-        let (url, prefix, text) = (&self.endpoints[0].url, &self.prefix, cause.to_string());
-        let message = format!("cannot reach the schema registry at {url}: {text}");
-        // A handshake that is merely cut off has none of these words of OpenSSL's.
-        if ["certificate", "wrong version number", "unknown ca"].iter().any(|words| text.contains(words)) {
+        let (url, prefix) = (&self.endpoints[0].url, &self.prefix);
+        let message = format!("cannot reach the schema registry at {url}: {cause}");
+        if http::is_tls_fault(cause) {
             return Error::fatal(message).hint(format!(
                 "Check {prefix}schema.registry.ssl.truststore.location and the keystore, and that the address has the \
                  right scheme and a name that is in the certificate."
@@ -171,10 +159,4 @@ impl Registry {
             },
         )
     }
-}
-
-const WAITING: &str = "Nothing is lost. A running relay waits for it.";
-
-fn escape(subject: &str) -> String {
-    utf8_percent_encode(subject, RESERVED).to_string()
 }

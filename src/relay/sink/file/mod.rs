@@ -1,4 +1,4 @@
-//! Appends one line a record to a file. The position is in a second file.
+//! Appends one line a record to a file. By default the position is in a second file.
 
 mod line_file;
 
@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 
 pub(super) use self::line_file::LineFile;
 use super::lines::LineFormat;
-use super::registry::{POSITION_PATH, SinkConfig, SinkType};
-use super::{Destination, PositionFile, Sink, position_file};
+use super::position_config::PositionConfig;
+use super::registry::{SinkConfig, SinkType};
+use super::{Destination, Sink, position_file};
 use crate::error::Result;
 use crate::record::Record;
 
@@ -19,29 +20,29 @@ pub const TYPE: SinkType = SinkType {
     other_names: &[],
     prefixes: &[PATH],
     has_exactly_once: false,
+    stores_position: false,
     writes_lines: true,
     configure: |document, common| {
         let (path, format) = (PathBuf::from(document.required(PATH)?), common.line_format());
-        let position_path =
-            common.position_path.unwrap_or_else(|| position_file::with_suffix(&path, ".position"));
-        Ok(Box::new(FileConfig { path, position_path, format }))
+        let position = common.position.or_file(position_file::with_suffix(&path, ".position"));
+        Ok(Box::new(FileConfig { path, position, format }))
     },
 };
 
 struct FileConfig {
     path: PathBuf,
-    position_path: PathBuf,
+    position: PositionConfig,
     format: LineFormat,
 }
 
 impl SinkConfig for FileConfig {
     fn build(&self) -> Result<Destination> {
         let sink = FileSink { file: LineFile::new(self.path.clone(), PATH), format: self.format };
-        Ok(Destination::new(sink, PositionFile::new(&self.position_path)))
+        Ok(self.position.destination(sink))
     }
 
     fn files(&self) -> Vec<(&'static str, &Path)> {
-        vec![(PATH, &self.path), (POSITION_PATH, &self.position_path)]
+        [(PATH, self.path.as_path())].into_iter().chain(self.position.file()).collect()
     }
 }
 

@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use postgres_protocol::escape::{escape_identifier, escape_literal};
+use postgres_protocol::escape::escape_literal;
 use serde::{Deserialize, Serialize};
 
 use super::PostgresConfig;
 use crate::error::{Error, Result};
 use crate::postgres::Connection;
+use crate::sink::position_table::create_schema;
 use crate::source::definitions::{TableDefinition, TypeDefinition, Types};
 
 pub const SCHEMA: &str = "wal2cdc_relay";
@@ -78,13 +79,7 @@ pub fn install(connection: &mut Connection, config: &PostgresConfig) -> Result<(
     if exists(connection)? {
         return Ok(());
     }
-    let (database, role) = (escape_identifier(&config.copy.name), escape_identifier(&config.copy.user));
-    connection.execute("SELECT pg_advisory_xact_lock(2003921459, 0)")?;
-    if connection.query_one("SELECT to_regnamespace('wal2cdc_relay') IS NULL")?.get(0)? {
-        let explain =
-            |error: Error| error.hint(format!("Run GRANT CREATE ON DATABASE {database} TO {role}; there."));
-        connection.execute("CREATE SCHEMA IF NOT EXISTS wal2cdc_relay").map_err(explain)?;
-    }
+    create_schema(connection, &config.copy)?;
     connection.execute(TABLES)
 }
 

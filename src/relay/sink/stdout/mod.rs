@@ -3,11 +3,12 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::lines::LineFormat;
-use super::registry::{POSITION_PATH, SinkConfig, SinkType};
-use super::{Destination, PositionFile, Sink};
+use super::position_config::PositionConfig;
+use super::registry::{SinkConfig, SinkType};
+use super::{Destination, Sink};
 use crate::error::{Error, Result};
 use crate::record::Record;
 
@@ -17,25 +18,25 @@ pub const TYPE: SinkType = SinkType {
     other_names: &[],
     prefixes: &[],
     has_exactly_once: false,
+    stores_position: false,
     writes_lines: true,
     configure: |_, common| {
-        Ok(Box::new(StdoutConfig { format: common.line_format(), position_path: common.position_path }))
+        Ok(Box::new(StdoutConfig { format: common.line_format(), position: common.position }))
     },
 };
 
 struct StdoutConfig {
-    position_path: Option<PathBuf>,
+    position: PositionConfig,
     format: LineFormat,
 }
 
 impl SinkConfig for StdoutConfig {
     fn build(&self) -> Result<Destination> {
-        let store = self.position_path.as_ref().map_or_else(PositionFile::in_state_folder, PositionFile::new);
-        Ok(Destination::new(StdoutSink { format: self.format }, store))
+        Ok(self.position.destination(StdoutSink { format: self.format }))
     }
 
     fn files(&self) -> Vec<(&'static str, &Path)> {
-        self.position_path.iter().map(|path| (POSITION_PATH, path.as_path())).collect()
+        self.position.file().into_iter().collect()
     }
 }
 

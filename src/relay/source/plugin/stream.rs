@@ -6,7 +6,7 @@ use wal2cdc_core::options::Publications;
 
 use crate::error::{Error, Result};
 use crate::lsn::Lsn;
-use crate::postgres::{Connection, ReplicationStream, WalMessage};
+use crate::postgres::{Connection, ConnectionWatch, ReplicationStream, WalMessage};
 use crate::source::pgoutput::DefaultPublication;
 use crate::source::{SourceConfig, Stream, StreamStart};
 
@@ -53,8 +53,8 @@ impl Stream for PluginStream {
         self.wal.confirm(lsn);
     }
 
-    fn connection_loss(&self) -> Option<Error> {
-        self.wal.connection_loss()
+    fn watch(&self) -> ConnectionWatch {
+        self.wal.watch()
     }
 
     /// Names Debezium's default publication while that decides, so that it is missed when it has gone.

@@ -20,7 +20,9 @@ pub struct ReselectConfig {
 
 impl ReselectConfig {
     /// Takes them from the document, and puts in the encoder's option that they need.
-    pub(crate) fn take(document: &mut Document) -> Result<Option<Self>> {
+    ///
+    /// With `completes_moves`, a row whose key has changed gets its values even if the file names no post-processor.
+    pub(crate) fn take(document: &mut Document, completes_moves: bool) -> Result<Option<Self>> {
         if let Some(setting) = document.peek(ReselectOption::NAME) {
             return Err(Error::fatal(format!("\"{}\" is set by the relay itself", setting.key))
                 .hint(format!("Remove it, and name the reselect post-processor in \"{LIST}\".")));
@@ -42,11 +44,14 @@ impl ReselectConfig {
         }
         document.ignored.extend(unlisted.into_iter().map(|setting| setting.key));
         let found = found.filter(|found| found.option.unavailable || found.option.nulls);
-        document.settings.extend(found.iter().map(|found| {
-            let name = ReselectOption::NAME.to_owned();
-            Setting { key: name.clone(), name, value: as_text(&found.option), written: None }
-        }));
+        let found = found.or(completes_moves.then(Self::for_moves));
+        found.iter().for_each(|found| document.add(ReselectOption::NAME, as_text(&found.option)));
         Ok(found)
+    }
+
+    fn for_moves() -> Self {
+        let option = ReselectOption { unavailable: true, only_moves: true, ..ReselectOption::default() };
+        Self { option, must_fetch: false }
     }
 
     fn take_named(document: &mut Document, name: &str) -> Result<Self> {
@@ -67,7 +72,7 @@ impl ReselectConfig {
             event_key: own.boolean("reselect.use.event.key")?.unwrap_or(false),
             include: own.text("reselect.columns.include.list")?.unwrap_or_default(),
             exclude: own.text("reselect.columns.exclude.list")?.unwrap_or_default(),
-            answers: false,
+            ..ReselectOption::default()
         };
         let must_fetch = own.keyword("reselect.error.handling.mode", &[("warn", false), ("fail", true)])?;
         // Debezium's cache only spares it queries.
@@ -134,7 +139,7 @@ mod tests {
     fn take(settings: &str) -> Result<(Option<ReselectConfig>, Vec<String>)> {
         let json = format!("{{{}}}", settings.replace("CLASS", CLASS).replace('\'', "\""));
         let mut document = Document::parse(json.as_bytes(), &System)?;
-        let config = ReselectConfig::take(&mut document)?;
+        let config = ReselectConfig::take(&mut document, false)?;
         Ok((config, document.settings.into_iter().map(|setting| setting.name).collect()))
     }
 

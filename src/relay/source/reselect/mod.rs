@@ -48,7 +48,7 @@ impl Reselect {
         if !plugin.table_reader().can_read_parts() {
             let database = &config.database.name;
             return Err(Error::fatal(format!(
-                "the reselect post-processor needs release 0.2.0 or later of the extension in the database \"{database}\""
+                "fetching unchanged TOAST values, for the reselect post-processor or a search index, needs release 0.2.0 or later of the extension in the database \"{database}\""
             ))
             .hint("Run CREATE EXTENSION IF NOT EXISTS wal2cdc; ALTER EXTENSION wal2cdc UPDATE; there."));
         }

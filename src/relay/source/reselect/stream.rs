@@ -12,6 +12,7 @@ use super::report::Reporter;
 use super::rows::{Miss, Reply};
 use crate::error::{Error, Result};
 use crate::lsn::Lsn;
+use crate::postgres::ConnectionWatch;
 use crate::source::{Stream, WalMessage};
 use crate::stop::StopHandle;
 
@@ -119,7 +120,7 @@ impl ReselectStream {
         let pause = self.next_try.saturating_duration_since(Instant::now());
         if !pause.is_zero() {
             std::thread::sleep(pause.min(MOMENT));
-            return self.inner.connection_loss().map_or(Ok(()), Err);
+            return self.inner.watch()().map_or(Ok(()), Err);
         }
         let lacking = self.queue.iter_mut().filter_map(|piece| match &mut piece.lines {
             Lines::Lacking(line, reply) => Some((&line.request, reply)),
@@ -194,8 +195,8 @@ impl Stream for ReselectStream {
         self.inner.confirm(lsn);
     }
 
-    fn connection_loss(&self) -> Option<Error> {
-        self.inner.connection_loss()
+    fn watch(&self) -> ConnectionWatch {
+        self.inner.watch()
     }
 
     fn state(&mut self, lsn: Lsn) -> Option<serde_json::Value> {

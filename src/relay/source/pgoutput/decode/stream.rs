@@ -13,10 +13,10 @@ use super::memory::Memory;
 use super::planner::Planner;
 use super::relations::Relations;
 use super::survey::Survey;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::lsn::Lsn;
 use crate::postgres::text_settings;
-use crate::postgres::{ReplicationStream, Server};
+use crate::postgres::{ConnectionWatch, ReplicationStream, Server};
 use crate::source::{SourceConfig, Stream, StreamStart, WalMessage};
 use crate::stop::StopHandle;
 
@@ -79,8 +79,8 @@ impl Stream for DecodedStream {
         self.wal.confirm(lsn);
     }
 
-    fn connection_loss(&self) -> Option<Error> {
-        self.wal.connection_loss()
+    fn watch(&self) -> ConnectionWatch {
+        self.wal.watch()
     }
 
     fn state(&mut self, lsn: Lsn) -> Option<Value> {

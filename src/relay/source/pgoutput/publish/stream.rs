@@ -1,5 +1,7 @@
 //! A stream with the keeper of its publications.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -7,6 +9,7 @@ use super::keeper::Keeper;
 use super::late::LateTables;
 use crate::error::{Error, Result};
 use crate::lsn::Lsn;
+use crate::postgres::ConnectionWatch;
 use crate::source::{Stream, WalMessage};
 
 const UNDEFINED_OBJECT: &str = "42704";
@@ -45,8 +48,9 @@ impl Stream for KeptStream {
         self.inner.confirm(lsn);
     }
 
-    fn connection_loss(&self) -> Option<Error> {
-        self.inner.connection_loss().map(explain)
+    fn watch(&self) -> ConnectionWatch {
+        let watch = self.inner.watch();
+        Arc::new(move || watch().map(explain))
     }
 
     fn state(&mut self, lsn: Lsn) -> Option<Value> {

@@ -1,0 +1,42 @@
+//! Lays a record out as Debezium Server does for a queue: the key as text, the value's bytes, and headers as text.
+
+use crate::convert::Converters;
+use crate::error::Result;
+use crate::record::Record;
+use crate::settings::Document;
+
+#[derive(Clone)]
+pub struct Layout {
+    pub converters: Converters,
+    /// Stands for the key of a record that has none.
+    null_key: String,
+}
+
+impl Layout {
+    /// `null_key` names the sink's setting for that.
+    pub fn take(document: &mut Document, null_key: &'static str, converters: Converters) -> Result<Self> {
+        Ok(Self { converters, null_key: document.text(null_key)?.unwrap_or("default".into()) })
+    }
+
+    /// Gives the key, which is never empty.
+    pub fn key(&self, record: &Record) -> String {
+        match self.converters.key_bytes(record).filter(|key| !key.is_empty()) {
+            Some(key) => String::from_utf8_lossy(&key).into_owned(),
+            None => self.null_key.clone(),
+        }
+    }
+
+    /// Gives the value. `None` for a tombstone.
+    pub fn value(&self, record: &Record) -> Option<Vec<u8>> {
+        self.converters.value_bytes(record).map(Into::into)
+    }
+
+    /// Gives the headers that are not null.
+    #[cfg(any(feature = "pubsub", feature = "pulsar"))]
+    pub fn headers(&self, record: &Record) -> Vec<(String, String)> {
+        let text = |(name, value): (&str, Option<std::borrow::Cow<[u8]>>)| {
+            Some((name.to_owned(), String::from_utf8_lossy(&value?).into_owned()))
+        };
+        self.converters.header_bytes(record).filter_map(text).collect()
+    }
+}

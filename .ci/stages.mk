@@ -5,7 +5,8 @@ SHELL := bash
 # Release 0.1.0.
 LAST_RELEASE := bd86be6
 # The upgrade stage runs these, against that release.
-WITHOUT_UPGRADE := PYTEST_ARGS="--ignore-glob='*_upgrade.py'"
+WITHOUT_UPGRADE := --ignore-glob='*_upgrade.py'
+SINK_TESTS := tests/interop/relay/sinks
 # The relay's tests that every major gets. They need no broker.
 RELAY_TESTS := $(addprefix tests/interop/relay/test_,faults.py continuity.py)
 WITHOUT_BROKER := PYTEST_ARGS="-k 'pgoutput-file or failover or standby or rollback'"
@@ -15,7 +16,7 @@ BUILT := $(addprefix --assume-old=,build relay relay-unit unit)
 # A fresh make, so that it inherits neither this one's flags nor its variables.
 stage = @TIMEFORMAT="== $@ took %0R s, with %0U + %0S s of CPU"; time MAKEFLAGS= MAKELEVEL= $(1)
 
-ci: test-$(MAIN) interop $(foreach major,$(OTHERS),test-$(major) relay-on-$(major)) upgrade lint
+ci: test-$(MAIN) interop sinks $(foreach major,$(OTHERS),test-$(major) relay-on-$(major)) upgrade lint
 
 download:
 	$(call stage,pgrx-config/setup.sh interop)
@@ -53,4 +54,7 @@ upgrade: earlier
 	$(call stage,make test-upgrade $(BUILT) FROM=$(LAST_RELEASE))
 
 interop: download relay
-	$(call stage,make interop $(BUILT) $(WITHOUT_UPGRADE))
+	$(call stage,make interop $(BUILT) PYTEST_ARGS="$(WITHOUT_UPGRADE) --ignore=$(SINK_TESTS)")
+
+sinks: download relay
+	$(call stage,make check TESTS=$(SINK_TESTS))

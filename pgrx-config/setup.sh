@@ -92,6 +92,15 @@ install_postgres() {
     echo '#include <locale.h>' >"$CACHE/pg$PG/include/server/xlocale.h"
 }
 
+# OpenSearch for the tests, with the newer Java that it and Debezium Server need.
+install_search() {
+    [ ! -x "$CACHE/opensearch/lib/jvm/bin/java" ] || return 0
+    have micromamba || die "OpenSearch is not installed." "Install micromamba, and it will be fetched from conda-forge."
+    echo "Installing OpenSearch from conda-forge into $CACHE/opensearch"
+    micromamba create --quiet --yes --prefix "$CACHE/opensearch" --channel conda-forge --no-deps \
+        opensearch=3.5.0 openjdk=25.0.1
+}
+
 # Usage: unpack_program PATH PACKAGE... Takes one program out of the first of these Debian packages that exists.
 # Installing the package would start a daemon.
 unpack_program() {
@@ -154,5 +163,6 @@ for need; do
     case $need in build | server | test | kafka | interop) exclusively "pg$PG" install_postgres ;; esac
     case $need in server | test | kafka | interop | lint) exclusively venv install_python tests/requirements.txt tests.txt ;; esac
     case $need in interop) exclusively interop install_python tests/interop/requirements.txt interop.txt ;; esac
+    case $need in interop) exclusively search install_search ;; esac
     case $need in interop) exclusively apt install_service_tools ;; esac
 done

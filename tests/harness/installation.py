@@ -113,11 +113,7 @@ class Installation:
 
     @cached_property
     def owner(self) -> dict[str, Any]:
-        """Arguments for subprocess that drop root, which the server refuses to run as."""
-        if os.geteuid() != 0:
-            return {}
-        nobody = pwd.getpwnam("nobody")
-        return {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+        return unprivileged()
 
     @property
     def environment(self) -> dict[str, str]:
@@ -153,3 +149,11 @@ class Installation:
     def limits_plugins(self) -> bool:
         """Whether the server has output_plugin_libraries, which came in minor releases."""
         return "\noutput_plugin_libraries" in self.settings
+
+
+def unprivileged() -> dict[str, Any]:
+    """Arguments for subprocess that drop root, which a server refuses to run as."""
+    if os.geteuid() != 0:
+        return {}
+    nobody = pwd.getpwnam("nobody")
+    return {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}

@@ -16,14 +16,17 @@ COPY_DEPENDENCIES = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy
 COPY_ALONE = "org.apache.maven.plugins:maven-dependency-plugin:2.8:copy"
 
 
-def classpath(*coordinates: str) -> str:
-    """A class path with each `group:artifact:version` and all that it needs, fetched once."""
+def classpath(*coordinates: str, boms: tuple[str, ...] = (), without: tuple[str, ...] = ()) -> str:
+    """A class path with each `group:artifact:version` and all that it needs, fetched once.
+
+    `boms` settle the versions of what is needed, and `without` leaves out each `group:artifact`.
+    """
 
     def fetch(scratch: Path) -> None:
-        (scratch / "pom.xml").write_text(_pom(coordinates))
+        (scratch / "pom.xml").write_text(_pom(coordinates, boms, without))
         _maven(scratch, COPY_DEPENDENCIES, "-DoutputDirectory=result", "-DincludeScope=runtime")
 
-    return str(_cached(" ".join(coordinates), fetch) / "*")
+    return str(_cached(" ".join(coordinates + boms + without), fetch) / "*")
 
 
 def distribution(artifact: str) -> Path:
@@ -59,13 +62,18 @@ def _maven(scratch: Path, goal: str, *arguments: str) -> None:
         raise RuntimeError(f"Maven has failed: {' '.join(command)}\n{done.stdout}{done.stderr}")
 
 
-def _pom(coordinates: tuple[str, ...]) -> str:
+def _pom(coordinates: tuple[str, ...], boms: tuple[str, ...], without: tuple[str, ...]) -> str:
     def artifact(coordinate: str) -> str:
-        group, name, version = coordinate.split(":")
-        return f"<groupId>{group}</groupId><artifactId>{name}</artifactId><version>{version}</version>"
+        parts = zip(["groupId", "artifactId", "version"], coordinate.split(":"), strict=False)
+        return "".join(f"<{tag}>{text}</{tag}>" for tag, text in parts)
 
-    dependencies = "".join(f"<dependency>{artifact(each)}</dependency>" for each in coordinates)
+    def dependencies(all_of: tuple[str, ...], more: str) -> str:
+        listed = "".join(f"<dependency>{artifact(each)}{more}</dependency>" for each in all_of)
+        return f"<dependencies>{listed}</dependencies>"
+
+    exclusions = "".join(f"<exclusion>{artifact(each)}</exclusion>" for each in without)
     return (
         f"<project><modelVersion>4.0.0</modelVersion>{artifact('wal2cdc:test-jars:1')}"
-        f"<dependencies>{dependencies}</dependencies></project>"
+        f"<dependencyManagement>{dependencies(boms, '<type>pom</type><scope>import</scope>')}</dependencyManagement>"
+        f"{dependencies(coordinates, f'<exclusions>{exclusions}</exclusions>')}</project>"
     )

@@ -26,7 +26,7 @@ LAYERS = {
     ".": ["pg", "plugin api logs", "entry"],
     "relay": [
         "error lsn stop settings record",
-        "postgres convert metrics",
+        "postgres http convert metrics",
         "source sink",
         "config",
         "pipeline",

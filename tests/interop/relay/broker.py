@@ -46,10 +46,16 @@ class Broker:
     """With `key_and_certificate`, a PEM file, it also listens at `secure_address` for SCRAM over TLS.
 
     A `strict` one gives the user there only the rights that ACLs grant, and has the policy `SegmentFloor`.
+    With `front`, it has its clients come through that port.
     """
 
     def __init__(
-        self, *, key_and_certificate: Path | None = None, jvm: list[str] = QUICK_JVM, strict: bool = False
+        self,
+        *,
+        key_and_certificate: Path | None = None,
+        jvm: list[str] = QUICK_JVM,
+        strict: bool = False,
+        front: int | None = None,
     ) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="wal2cdc-kafka-"))
         self.port = lasting_port()
@@ -58,6 +64,8 @@ class Broker:
         self.process: subprocess.Popen[bytes] | None = None
         jars = classpath(f"org.apache.kafka:kafka_2.13:{KAFKA_VERSION}", LOGGER)
         settings = dict(self._settings(key_and_certificate))
+        if front:
+            settings["advertised.listeners"] = f"PLAINTEXT://127.0.0.1:{front}"
         if strict:
             policy = Path(__file__).with_name("SegmentFloor.java")
             subprocess.run(["javac", "-proc:none", "-cp", jars, "-d", self.folder / "policy", policy], check=True)
@@ -196,7 +204,9 @@ class Broker:
             ends = consumer.end_offsets(partitions)
 
             def has_all() -> bool:
-                while any(consumer.position(partition) < ends[partition] for partition in partitions):
+                while behind := [it for it in partitions if consumer.position(it) < ends[it]]:
+                    # One that is still being written must not keep the others waiting.
+                    consumer.pause(*(set(partitions) - set(behind)))
                     if not (batches := consumer.poll(100, max_records=100_000)):
                         return False
                     records.extend(itertools.chain(*batches.values()))

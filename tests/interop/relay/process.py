@@ -63,9 +63,9 @@ class Relay:
             self.process = subprocess.Popen(self.arguments("run"), stdout=stdout, stderr=log, env=self.environment)
         return self
 
-    def call(self, command: str) -> subprocess.CompletedProcess[str]:
+    def call(self, command: str, *more: str) -> subprocess.CompletedProcess[str]:
         """Runs a command that is expected to end by itself."""
-        arguments = self.arguments(command)
+        arguments = [*self.arguments(command), *more]
         return subprocess.run(arguments, capture_output=True, text=True, env=self.environment, timeout=DEADLINE)
 
     def refusal(self) -> str:

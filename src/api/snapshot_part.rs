@@ -53,6 +53,7 @@ pub fn tables(options: Given, listing: Listing) -> Result<Value> {
                 Delivery::Dropped => "dropped",
             },
             "hidden_columns": names.filter(|name| !in_clear.contains(name)).collect::<Vec<_>>(),
+            "key_fault": plan.key_fault,
             "has_partial_moves": has_partial_moves(&settings, plan),
             "fingerprint": sums.fingerprint(plan, &[]),
             "options": sums.all,

@@ -7,6 +7,7 @@ pub struct UniqueIndex {
     pub name: String,
     pub is_primary: bool,
     pub is_replica_identity: bool,
+    pub is_deferrable: bool,
     /// The numbers of its columns in the table, where 0 stands for an expression. INCLUDE columns come last.
     pub columns: Vec<i16>,
     /// How many of them are the key.
@@ -19,6 +20,7 @@ pub struct Keys {
     pub primary_key: Vec<usize>,
     pub unique_key: Vec<usize>,
     pub identity: Identity,
+    pub has_deferrable_key: bool,
 }
 
 impl Keys {
@@ -39,7 +41,7 @@ impl Keys {
                 keys.identity = Identity::Columns(key.clone());
             }
             if index.is_primary {
-                keys.primary_key = key;
+                (keys.primary_key, keys.has_deferrable_key) = (key, index.is_deferrable);
             } else if keys.unique_key.is_empty() {
                 keys.unique_key = columns;
             }

@@ -91,6 +91,7 @@ fn index(name: &str, columns: &[i16], key_count: usize) -> UniqueIndex {
         name: name.into(),
         is_primary: false,
         is_replica_identity: false,
+        is_deferrable: false,
         columns: columns.into(),
         key_count,
     }
@@ -103,7 +104,12 @@ fn the_primary_key_comes_before_the_replica_identity() {
     let keys = Keys::of(vec![identity(), primary], false);
     assert_eq!(
         keys,
-        Keys { primary_key: vec![1, 0], unique_key: vec![2, 3], identity: Identity::Columns(vec![2]) }
+        Keys {
+            primary_key: vec![1, 0],
+            unique_key: vec![2, 3],
+            identity: Identity::Columns(vec![2]),
+            has_deferrable_key: false
+        }
     );
     assert_eq!(keys.declared(), [1, 0]);
     assert_eq!(Keys::of(vec![identity()], false).declared(), [2]);
@@ -112,7 +118,15 @@ fn the_primary_key_comes_before_the_replica_identity() {
 #[test]
 fn the_unique_key_is_the_first_by_name_on_plain_columns() {
     let keys = Keys::of(vec![index("c", &[1], 1), index("b", &[2], 1), index("a", &[3, 0], 2)], true);
-    assert_eq!(keys, Keys { primary_key: Vec::new(), unique_key: vec![1], identity: Identity::Full });
+    assert_eq!(
+        keys,
+        Keys {
+            primary_key: Vec::new(),
+            unique_key: vec![1],
+            identity: Identity::Full,
+            has_deferrable_key: false
+        }
+    );
     assert!(keys.declared().is_empty());
 }
 

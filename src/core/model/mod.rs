@@ -66,6 +66,8 @@ pub struct Table {
     pub columns: Vec<Column>,
     /// Keys are attribute positions, in index order.
     pub primary_key: Vec<usize>,
+    /// Whether the primary key is deferrable.
+    pub has_deferrable_key: bool,
     /// The unique index that Debezium takes in its place.
     pub unique_key: Vec<usize>,
     pub identity: Identity,

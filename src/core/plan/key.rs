@@ -1,10 +1,35 @@
 //! Which columns identify a row.
 
+use serde::{Deserialize, Serialize};
+
 use crate::capture::declared_key;
 use crate::error::Result;
 use crate::host::Host;
 use crate::model::Table;
 use crate::options::{KeyFallback, Settings};
+
+/// Why a consumer that keeps one row for each key would go wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum KeyFault {
+    Missing,
+    /// The replica identity lacks it, so a delete has another key and a change of key goes unseen.
+    Unlogged,
+    /// Two rows can have it in the middle of a transaction.
+    Deferrable,
+}
+
+impl KeyFault {
+    pub(super) fn of(table: &Table, key: &[usize], is_logged: bool) -> Option<Self> {
+        match key {
+            [] => Some(Self::Missing),
+            _ if table.has_deferrable_key && key == columns_at(table, &table.primary_key) => {
+                Some(Self::Deferrable)
+            }
+            _ => (!is_logged).then_some(Self::Unlogged),
+        }
+    }
+}
 
 /// Returns indexes into the table's columns, for attribute positions.
 pub(super) fn columns_at(table: &Table, positions: &[usize]) -> Vec<usize> {

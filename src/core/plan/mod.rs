@@ -18,6 +18,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use column::ColumnPlan;
 pub(crate) use hiding::ColumnNames;
+pub use key::KeyFault;
 pub use relation::{Relation, RelationColumn};
 pub use text::TEXT_STORAGE;
 
@@ -46,6 +47,7 @@ pub struct Plan {
     pub key: Vec<usize>,
     /// Whether an old tuple holds the whole key, without which a change of key cannot be seen.
     pub key_is_logged: bool,
+    pub key_fault: Option<KeyFault>,
     /// The key of a delete: the replica identity where the WAL lacks the real one.
     pub(crate) delete_key: Vec<usize>,
     /// The sent columns of the key, or of the identity for a table without a key.
@@ -153,6 +155,7 @@ impl Plan {
             before: settings.before.of(&names, host)?,
             after: settings.after.of(&names, host)?,
             relation: settings.record_relation.then(|| Box::new(Relation::of(table, &columns, &sent))),
+            key_fault: KeyFault::of(table, &key, key_is_logged),
             columns,
             sent,
             key,

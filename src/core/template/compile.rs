@@ -6,7 +6,7 @@ use super::{Template, TextPlaceKind, open_schema};
 use crate::codec::SchemaMismatch;
 use crate::error::Result;
 use crate::options::Format;
-use crate::plan::{Plan, PlanSource};
+use crate::plan::{KeyFault, Plan, PlanSource};
 use crate::record::reselect::UNAVAILABLE_HEADER;
 use crate::record::{Fact, Hole, Node, Object, Record, RecordBuilder, RecordKind, Side};
 use crate::schema::{Kind, Schema};
@@ -115,6 +115,11 @@ fn write_source(builder: &RecordBuilder, template: &mut Template, plan: &Plan, r
     }
     template.put(",\"ts_ms\":");
     template.hole(Hole::Fact(Fact::CommitMillis));
+    match plan.key_fault {
+        Some(KeyFault::Unlogged) => template.put(",\"key_fault\":\"unlogged\""),
+        Some(KeyFault::Deferrable) => template.put(",\"key_fault\":\"deferrable\""),
+        Some(KeyFault::Missing) | None => {}
+    }
     let is_wrapped = builder.settings.value_schemas && builder.settings.cloud_events.is_none();
     template.put(&format!(",\"has_schema\":{}}}", is_wrapped && !record.is_tombstone()));
 }

@@ -35,7 +35,8 @@ impl Relation<'_> {
             }
         }
         let logs_whole_row = self.class().0.relreplident as u8 == pg_sys::REPLICA_IDENTITY_FULL;
-        let Keys { primary_key, unique_key, identity } = Keys::of(self.unique_indexes(), logs_whole_row);
+        let Keys { primary_key, unique_key, identity, has_deferrable_key } =
+            Keys::of(self.unique_indexes(), logs_whole_row);
         Table {
             oid: self.oid(),
             name: root.unwrap_or(self).name(dependencies),
@@ -44,6 +45,7 @@ impl Relation<'_> {
             layout,
             columns,
             primary_key,
+            has_deferrable_key,
             unique_key,
             identity,
             ids,
@@ -69,6 +71,7 @@ impl Relation<'_> {
                     .map(|class| encoding::name(&class.0.relname))
                     .unwrap_or_default(),
                 is_primary: index.indisprimary,
+                is_deferrable: !index.indimmediate,
                 is_replica_identity: index.indexrelid == identity,
                 // SAFETY: the row is in place.
                 columns: unsafe { index_columns(index) }.to_vec(),

@@ -37,9 +37,10 @@ pub fn check(config: &Config, destination: &mut Destination) -> Result<()> {
         );
         report.line("warning", "sink", "the last run stopped at a record that the sink refused", Some(&fix));
     }
-    let severity = if destination.keeps_dead_letters() { "warning" } else { "error" };
-    for TopicProblem { error, .. } in problems {
-        report.line(severity, "sink", &error.message, error.hint.as_deref());
+    for problem in problems {
+        let severity =
+            if destination.keeps_dead_letters() && !problem.is_blocking() { "warning" } else { "error" };
+        report.line(severity, "sink", &problem.error.message, problem.error.hint.as_deref());
     }
     // A running relay has the port itself.
     if let Some((host, port)) = config.metrics.address.as_ref().filter(|_| is_alone) {

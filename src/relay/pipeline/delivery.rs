@@ -152,9 +152,10 @@ impl<'a> Delivery<'a> {
             self.session.metrics.note_written(first.position.commit_lsn, committed_at);
         }
         let (mark, mut action) = (self.tracker.mark(), Action::Send);
-        records.retain(|record| {
+        records.retain_mut(|record| {
             if action != Action::Reread {
                 action = self.tracker.pass_record(record);
+                record.position.checksum = self.tracker.checksum(record);
             }
             action == Action::Send
         });

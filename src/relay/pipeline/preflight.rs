@@ -11,18 +11,30 @@ use crate::config::Config;
 use crate::error::Result;
 use crate::postgres::{Connection, Mode};
 use crate::record::TableName;
-use crate::sink::{Destination, Routes, TopicProblem};
+use crate::sink::{Destination, RoutedTable, Routes};
 use crate::source::Source;
+use crate::source::tables::CapturedTable;
 
 /// Fails for what the open sink cannot do, and warns of topics whose records it would refuse.
-pub(super) fn run(config: &Config, source: &dyn Source, destination: &mut Destination) -> Result<()> {
+///
+/// After the first start only a sink that follows the tables is asked, and only what blocks it counts.
+pub(super) fn run(
+    config: &Config,
+    source: &dyn Source,
+    destination: &mut Destination,
+    is_first: bool,
+) -> Result<()> {
+    if !is_first && !destination.follows_tables() {
+        return Ok(());
+    }
     // The first load reports what keeps the tables from being listed, and the stream does without the list.
     let routes = destination.has_topics().then(|| routes(config, source).ok()).flatten().unwrap_or_default();
-    for TopicProblem { error, prevents_start } in destination.rehearse(&routes, true)? {
-        if prevents_start && !destination.keeps_dead_letters() {
-            return Err(error);
+    for problem in destination.rehearse(&routes, true)? {
+        if problem.is_blocking() || (is_first && problem.prevents_start && !destination.keeps_dead_letters())
+        {
+            return Err(problem.error);
         }
-        warn!(hint = error.hint, "{}", error.message);
+        warn!(hint = problem.error.hint, "{}", problem.error.message);
     }
     Ok(())
 }
@@ -36,12 +48,12 @@ pub fn routes(config: &Config, source: &dyn Source) -> Result<Routes> {
     connection.close();
     let sent = tables?.into_iter().filter(|table| table.delivery == Delivery::Rows);
     let mut tables = BTreeSet::new();
-    for name in sent.map(|table| table.event_name) {
+    for CapturedTable { event_name: name, key_fault, .. } in sent {
         let topic = routed_topic(&name, &settings);
         let name = TableName { schema: name.schema.into(), table: name.table.into() };
-        tables.extend(topic.map(|topic| (name, topic)));
+        tables.extend(topic.map(|topic| RoutedTable { name, topic, key_fault }));
     }
-    let mut topics: BTreeSet<_> = tables.iter().map(|(_, topic)| topic.clone()).collect();
+    let mut topics: BTreeSet<_> = tables.iter().map(|table| table.topic.clone()).collect();
     topics.extend(topics_without_table(&settings));
     Ok(Routes { topics: topics.into_iter().collect(), tables: tables.into_iter().collect() })
 }

@@ -75,8 +75,10 @@ impl<'a> Session<'a> {
         if snapshot_pending || is_copy {
             source.check_snapshot()?;
         }
-        if stored.is_none() && slot.is_none() {
-            metrics.during(Activity::WaitingForSink, || preflight::run(config, &*source, destination))?;
+        let is_first = stored.is_none() && slot.is_none();
+        metrics
+            .during(Activity::WaitingForSink, || preflight::run(config, &*source, destination, is_first))?;
+        if is_first {
             // After a kill, the slot that is about to be made must not pass for another program's.
             self.store(destination, None)?;
         }

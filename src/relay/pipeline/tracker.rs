@@ -42,6 +42,12 @@ impl Tracker {
         self.is_inside_transaction
     }
 
+    /// Sums up the commit's time, and the topics and keys so far, of the record that has just been passed.
+    pub fn checksum(&self, record: &Record) -> u32 {
+        let own = self.position.last_sent.filter(|sent| sent.commit_lsn == record.position.commit_lsn);
+        self.checksum.clone().finalize() ^ own.map_or(0, |sent| sent.ts_us as u32)
+    }
+
     pub fn mark(&self) -> Mark {
         Mark(
             self.position.partial,

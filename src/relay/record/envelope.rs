@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
+use wal2cdc_core::plan::KeyFault;
 
 use super::parse::member;
 
@@ -29,6 +30,20 @@ pub enum Operation {
 }
 
 impl Operation {
+    pub(super) fn op(&self) -> &str {
+        match self {
+            Self::Create => "c",
+            Self::Update => "u",
+            Self::Delete => "d",
+            Self::Truncate => "t",
+            Self::Read => "r",
+            Self::Message => "m",
+            Self::SchemaChange => "s",
+            Self::BackfillMarker => "b",
+            Self::Other(op) => op,
+        }
+    }
+
     fn from_op(op: &str) -> Self {
         match op {
             "c" => Self::Create,
@@ -62,6 +77,7 @@ pub(super) struct RecordSource<'a> {
     pub table: Option<TableName<'a>>,
     pub operation: Option<Operation>,
     pub commit_time: Option<SystemTime>,
+    pub key_fault: Option<KeyFault>,
     pub has_schema: bool,
 }
 
@@ -77,14 +93,16 @@ impl<'de> Deserialize<'de> for RecordSource<'de> {
             table: Option<Text<'a>>,
             op: Option<&'a str>,
             ts_ms: Option<&'a RawValue>,
+            key_fault: Option<KeyFault>,
             has_schema: bool,
         }
 
-        let Fields { schema, table, op, ts_ms, has_schema } = Fields::deserialize(deserializer)?;
+        let Fields { schema, table, op, ts_ms, key_fault, has_schema } = Fields::deserialize(deserializer)?;
         Ok(Self {
             table: schema.zip(table).map(|(Text(schema), Text(table))| TableName { schema, table }),
             operation: op.map(Operation::from_op),
             commit_time: ts_ms.and_then(time),
+            key_fault,
             has_schema,
         })
     }

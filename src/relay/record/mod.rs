@@ -9,6 +9,7 @@ use std::time::SystemTime;
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
+pub use wal2cdc_core::plan::KeyFault;
 
 pub(crate) use self::envelope::split_schema;
 use self::envelope::{Contents, RecordSource};
@@ -84,6 +85,9 @@ pub struct RecordPosition {
     pub xid: Option<u32>,
     /// The commit's time in microseconds since 1970, on the transaction's first record.
     pub ts_us: Option<i64>,
+    /// Sums up the commit's time, and the topics and keys of the transaction's records up to this one.
+    #[serde(skip)]
+    pub(crate) checksum: u32,
 }
 
 impl<'a> Record<'a> {
@@ -100,6 +104,20 @@ impl<'a> Record<'a> {
     /// When the transaction committed.
     pub fn commit_time(&self) -> Option<SystemTime> {
         self.source.as_ref().map_or_else(|| self.contents().commit_time, |source| source.commit_time)
+    }
+
+    /// What keeps the key from standing for one row.
+    pub fn key_fault(&self) -> Option<KeyFault> {
+        self.source
+            .as_ref()
+            .and_then(|source| source.key_fault)
+            .or(self.key.is_none().then_some(KeyFault::Missing))
+    }
+
+    /// Tells a streamed record from another that has had its position, as on a server before its restore.
+    pub fn fingerprint(&self) -> u32 {
+        // An insert and a delete can have the same topic and key.
+        self.position.checksum ^ crc32fast::hash(self.operation().map_or("", Operation::op).as_bytes())
     }
 
     /// The value's Kafka Connect schema as JSON, which is there under `schemas.enable`.

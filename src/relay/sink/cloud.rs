@@ -1,4 +1,4 @@
-//! What the clouds' clients need of the relay: a runtime for their futures, and their errors put into words.
+//! What the sinks on the clouds' own clients share.
 
 use tokio::runtime::{Builder, Runtime};
 
@@ -17,4 +17,12 @@ pub fn explain(error: &dyn std::error::Error) -> String {
         error.to_string(),
         |text, cause| if text.contains(&cause) { text } else { format!("{text}: {cause}") },
     )
+}
+
+/// Refuses what is no region's name. That becomes a part of the host that gets the credentials.
+pub fn check_region(setting: &str, region: Option<&str>, example: &str) -> Result<()> {
+    if region.is_none_or(|region| region.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')) {
+        return Ok(());
+    }
+    Err(Error::fatal(format!("\"{setting}\" is not a region")).hint(format!("Give one such as {example}.")))
 }

@@ -1,9 +1,9 @@
 //! What the pipeline tells a sink besides the records.
 
-use crate::error::Error;
+use crate::error::{Error, Refused};
 use crate::metrics::Metrics;
 use crate::postgres::ConnectionWatch;
-use crate::record::TableName;
+use crate::record::{KeyFault, TableName};
 use crate::stop::StopHandle;
 
 /// Serves a sink that waits out errors by itself.
@@ -31,9 +31,8 @@ impl SinkContext {
         self.source.as_ref().and_then(|watch| watch())
     }
 
-    /// Gives a number that stays the same only while each position in the stream stands for the same record.
-    ///
-    /// A destination may drop a streamed record as a repeat if it has had that position, or a later one, in this series.
+    /// Gives a number that changes when positions in the stream may have come to stand for other records, as after a
+    /// restore or under other options. One transaction can also come back otherwise, which [`Record::fingerprint`](crate::Record::fingerprint) tells.
     pub fn series(&self) -> u64 {
         self.series
     }
@@ -54,17 +53,25 @@ impl SinkContext {
 pub struct Rehearsal<'a> {
     /// The captured tables' topics. Those that a row chooses are not known yet.
     pub topics: &'a [String],
-    /// The captured tables, each with its topic.
-    pub tables: &'a [(TableName<'static>, String)],
+    pub tables: &'a [RoutedTable],
     /// Whether it is certain that no other relay is using the destination.
     pub is_alone: bool,
+}
+
+/// A captured table, under the name that its events have.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub struct RoutedTable {
+    pub name: TableName<'static>,
+    pub topic: String,
+    pub key_fault: Option<KeyFault>,
 }
 
 /// Owns the lists of a [`Rehearsal`].
 #[derive(Default)]
 pub struct Routes {
     pub topics: Vec<String>,
-    pub tables: Vec<(TableName<'static>, String)>,
+    pub tables: Vec<RoutedTable>,
 }
 
 /// A topic whose records the sink would refuse.
@@ -72,4 +79,11 @@ pub struct TopicProblem {
     pub error: Error,
     /// Whether the relay is not to start. Otherwise it runs until such a record comes, which may be never.
     pub prevents_start: bool,
+}
+
+impl TopicProblem {
+    /// Whether dead letters are no way past it.
+    pub(crate) fn is_blocking(&self) -> bool {
+        matches!(self.error.refused, Some(Refused::Blocked(_)))
+    }
 }

@@ -15,6 +15,8 @@ pub struct Destination {
     is_transactional: bool,
     /// Whether the sink's rehearsal needs the captured tables' topics.
     has_topics: bool,
+    /// Whether it needs them anew in each session.
+    follows_tables: bool,
     refusals: Refusals,
     /// The position that was last loaded or saved.
     last_position: Option<Vec<u8>>,
@@ -58,6 +60,7 @@ impl Destination {
             parts,
             is_transactional: false,
             has_topics: false,
+            follows_tables: false,
             refusals: Refusals::default(),
             last_position: None,
         }
@@ -66,6 +69,15 @@ impl Destination {
     /// Has [`Sink::rehearse`] told the captured tables' topics, which takes a look at the server's catalog.
     pub fn with_topics(self) -> Self {
         Self { has_topics: true, ..self }
+    }
+
+    /// Has the sink rehearse in each session, and not only in the first.
+    pub(crate) fn following_tables(self, follows_tables: bool) -> Self {
+        Self { follows_tables, ..self }
+    }
+
+    pub(crate) fn follows_tables(&self) -> bool {
+        self.follows_tables
     }
 
     pub(crate) fn has_topics(&self) -> bool {

@@ -17,6 +17,8 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
 const UNANNOUNCED_BYTES: usize = 1 << 20;
 const ANSWER_BYTES: u64 = 16 << 20;
 const SHOWN_BYTES: usize = 300;
+/// A shorter part of the address, or of a header, is taken for no secret.
+const SECRET_BYTES: usize = 5;
 /// The headers that the relay writes itself, by the starts of their names.
 const OWN_HEADERS: [&str; 5] = ["content-length", "transfer-encoding", "connection", "expect", "webhook-"];
 
@@ -26,6 +28,8 @@ pub struct Names {
     pub prefix: &'static str,
     pub url: &'static str,
     pub timeout: &'static str,
+    /// One of the headers, as a candidate for "did you mean".
+    pub header: &'static str,
     pub login: [&'static str; 2],
     pub trust_store: [&'static str; 2],
     pub key_store: [&'static str; 2],
@@ -38,6 +42,7 @@ macro_rules! names {
             prefix: $prefix,
             url: concat!($prefix, "url"),
             timeout: concat!($prefix, "timeout.ms"),
+            header: concat!($prefix, "header.Authorization"),
             login: [concat!($prefix, "username"), concat!($prefix, "password")],
             trust_store: [
                 concat!($prefix, "ssl.truststore.location"),
@@ -67,9 +72,16 @@ impl EndpointConfig {
                 "Give one such as https://example.org:8443/path, with special characters percent-encoded.",
             )
         })?;
+        document.known_names.push(names.header);
         let mut headers = take_headers(document, names.prefix)?;
         if let Some(login) = take_login(document, names.login)?.or(address.authorization.clone()) {
-            headers.entry(AUTHORIZATION).or_insert(login);
+            if headers.insert(AUTHORIZATION, login).is_some() {
+                return Err(Error::fatal(format!(
+                    "\"{}header.Authorization\" is given beside a user's name",
+                    names.prefix
+                ))
+                .hint("Give only one of them."));
+            }
         }
         let mut store = |[location, password]: [&'static str; 2]| -> Result<_> {
             let password = document.secret(password)?.unwrap_or_default();
@@ -171,9 +183,20 @@ impl Endpoint {
         &self.config.address.origin
     }
 
-    /// Words an answer, with the start of its body.
+    /// Words an answer, with the start of its body. A server may echo the request, so its secrets are taken out.
     pub fn quote(&self, Answer { status, body }: &Answer) -> String {
-        let text = String::from_utf8_lossy(&body[..body.len().min(SHOWN_BYTES)]);
+        let values =
+            self.config.headers.values().filter_map(|value| value.to_str().ok()?.split(' ').next_back());
+        let secrets = self
+            .config
+            .address
+            .path
+            .split(['/', '?', '&'])
+            .chain(values)
+            .filter(|it| it.len() >= SECRET_BYTES);
+        let text = secrets
+            .fold(String::from_utf8_lossy(body).into_owned(), |text, secret| text.replace(secret, "…"));
+        let text = &text[..text.floor_char_boundary(SHOWN_BYTES)];
         let words: Vec<_> =
             text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|it| !it.is_empty()).collect();
         format!("{} answers {status} {}", self.origin(), words.join(" ")).trim_end().into()

@@ -1,7 +1,8 @@
 //! Lays a record out as Debezium Server does for a queue: the key as text, the value's bytes, and headers as text.
 
+use super::{Rehearsal, TopicProblem};
 use crate::convert::Converters;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::record::Record;
 use crate::settings::Document;
 
@@ -15,6 +16,14 @@ pub struct Layout {
 impl Layout {
     /// `null_key` names the sink's setting for that.
     pub fn take(document: &mut Document, null_key: &'static str, converters: Converters) -> Result<Self> {
+        let prefix = null_key.trim_end_matches("null.key");
+        let is_place =
+            |name: &str| ["topic", "stream"].iter().any(|word| name.starts_with(&format!("{prefix}{word}")));
+        if let Some(setting) = document.settings.iter().find(|setting| is_place(&setting.name)) {
+            return Err(Error::fatal(format!("unknown setting \"{}\"", setting.key)).hint(
+                "Each record goes where its topic says. Choose that with topic.prefix or a RegexRouter.",
+            ));
+        }
         Ok(Self { converters, null_key: document.text(null_key)?.unwrap_or("default".into()) })
     }
 
@@ -39,4 +48,10 @@ impl Layout {
         };
         self.converters.header_bytes(record).filter_map(text).collect()
     }
+}
+
+/// Gives the topics whose names a queue refuses.
+pub fn misnamed(rehearsal: &Rehearsal, check_name: fn(&str) -> Result<()>) -> Vec<TopicProblem> {
+    let errors = rehearsal.topics.iter().filter_map(|topic| check_name(topic).err());
+    errors.map(|error| TopicProblem { error, prevents_start: true }).collect()
 }

@@ -40,7 +40,7 @@ mod webhook;
 
 pub(crate) use self::batch::{Batch, BatchPolicy};
 pub(crate) use self::context::Routes;
-pub use self::context::{Rehearsal, SinkContext, TopicProblem};
+pub use self::context::{Rehearsal, RoutedTable, SinkContext, TopicProblem};
 pub use self::dead_letter::DeadLetter;
 pub(crate) use self::dead_letter::DeadLetterConfig;
 pub use self::destination::Destination;

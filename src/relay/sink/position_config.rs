@@ -9,19 +9,26 @@ use crate::postgres::Database;
 use crate::settings::{ConfigProvider, Document};
 
 const PATH: &str = "sink.position.path";
+const NAME: &str = "sink.position.name";
 const DATABASE: &str = "sink.position.postgres.";
 
 pub enum PositionConfig {
     StateFolder,
     File(PathBuf),
-    Table(Box<Database>),
+    /// With the name of the relay's row.
+    Table(Box<Database>, String),
 }
 
 impl PositionConfig {
-    pub fn take(document: &mut Document, provider: &dyn ConfigProvider) -> Result<Self> {
+    pub fn take(
+        document: &mut Document,
+        (source, slot): (&Database, &str),
+        provider: &dyn ConfigProvider,
+    ) -> Result<Self> {
         let path = document.text(PATH)?;
         document.known_names.push("sink.position.postgres.hostname");
         let Some(given) = document.settings.iter().find(|setting| setting.name.starts_with(DATABASE)) else {
+            document.ignore_prefixed(NAME);
             return Ok(path.map_or(Self::StateFolder, |path| Self::File(path.into())));
         };
         if path.is_some() {
@@ -33,12 +40,13 @@ impl PositionConfig {
             unknown
                 .hint(format!("{DATABASE} takes what database. takes, such as hostname, dbname and sslmode."))
         })?;
-        Ok(Self::Table(Box::new(database)))
+        let name = document.text(NAME)?.unwrap_or_else(|| format!("{}.{slot}", source.name));
+        Ok(Self::Table(Box::new(database), name))
     }
 
     /// Takes the settings as having no effect.
     pub fn ignore(document: &mut Document) {
-        [PATH, DATABASE].iter().for_each(|prefix| document.ignore_prefixed(prefix));
+        [PATH, NAME, DATABASE].iter().for_each(|prefix| document.ignore_prefixed(prefix));
     }
 
     /// Puts a file in place of the state folder.
@@ -55,7 +63,9 @@ impl PositionConfig {
         match self {
             Self::StateFolder => Destination::new(sink, PositionFile::in_state_folder()),
             Self::File(path) => Destination::new(sink, PositionFile::new(path)),
-            Self::Table(database) => Destination::new(sink, PositionTable::new(Database::clone(database))),
+            Self::Table(database, name) => {
+                Destination::new(sink, PositionTable::new(Database::clone(database), name.clone()))
+            }
         }
     }
 }

@@ -3,82 +3,105 @@
 use postgres_protocol::escape::escape_identifier;
 
 use super::PositionStore;
-use crate::error::{Error, Result};
+use crate::error::{Error, INSUFFICIENT_PRIVILEGE, LOCK_NOT_AVAILABLE, Result};
 use crate::postgres::{Connection, Database, Mode};
 
+const READ_ONLY: &str = "25006";
 const EXISTS: &str = "SELECT to_regclass('wal2cdc_relay.sink_positions') IS NOT NULL";
-const CREATE: &str = "CREATE TABLE IF NOT EXISTS wal2cdc_relay.sink_positions (source text PRIMARY KEY, position json NOT NULL)";
-const READ: &str = "SELECT position FROM wal2cdc_relay.sink_positions WHERE source = $1";
+const CREATE: &str =
+    "CREATE TABLE IF NOT EXISTS wal2cdc_relay.sink_positions (name text PRIMARY KEY, position json NOT NULL)";
+const READ: &str = "SELECT position FROM wal2cdc_relay.sink_positions WHERE name = $1";
 const WRITE: &str = "INSERT INTO wal2cdc_relay.sink_positions VALUES ($1, $2)
-                     ON CONFLICT (source) DO UPDATE SET position = excluded.position";
-/// The slot is confirmed next, so a crash must not take the position back.
-const BE_DURABLE: &str = "SELECT set_config('synchronous_commit', 'local', true) WHERE current_setting('synchronous_commit') = 'off'";
+                     ON CONFLICT (name) DO UPDATE SET position = excluded.position";
+/// The slot is confirmed after a write, so a crash must not take that back.
+const PREPARE: &str = "SET LOCAL lock_timeout = '5s';
+    SELECT set_config('synchronous_commit', 'local', true) WHERE current_setting('synchronous_commit') = 'off'";
 
+/// The row has a name of the user's, and not the server's identity, so that another server in its place is noticed.
 pub struct PositionTable {
     database: Database,
+    name: String,
     connection: Option<Connection>,
-    source_id: String,
 }
 
 impl PositionTable {
-    pub fn new(database: Database) -> Self {
-        Self { database, connection: None, source_id: String::new() }
+    pub fn new(database: Database, name: String) -> Self {
+        Self { database, name, connection: None }
     }
 
-    /// Does some work in a transaction. A connection that has been idle may be gone, so a new one gets a second try.
-    fn transact<T>(&mut self, work: impl Fn(&mut Connection, &Database) -> Result<T>) -> Result<T> {
+    /// Does some work in a transaction that has the table, and ends that with `end`.
+    ///
+    /// A connection that has been idle may be gone, so a new one gets a second try.
+    fn transact<T>(&mut self, end: &str, work: impl Fn(&mut Connection, &str) -> Result<T>) -> Result<T> {
         let idle = self.connection.take();
         let is_new = idle.is_none();
         let attempt = |mut connection: Connection| {
             connection.begin("ISOLATION LEVEL READ COMMITTED")?;
-            let result = work(&mut connection, &self.database)?;
-            connection.execute("COMMIT").map(|()| (result, connection))
+            connection.execute(PREPARE)?;
+            if !connection.query_one(EXISTS)?.get(0)? {
+                create_schema(&mut connection, &self.database)?;
+                connection.execute(CREATE)?;
+            }
+            let result = work(&mut connection, &self.name)?;
+            connection.execute(end).map(|()| (result, connection))
         };
         match idle.map_or_else(|| Connection::open(&self.database, Mode::Sql), Ok).and_then(attempt) {
             Ok((result, connection)) => {
                 self.connection = Some(connection);
                 Ok(result)
             }
-            Err(error) if error.transient && !is_new => self.transact(work),
-            Err(error) => {
-                let message =
-                    format!("cannot keep the position in \"{}\": {}", self.database.name, error.message);
-                Err(Error { message, ..error })
-            }
+            Err(error) if error.transient && !is_new => self.transact(end, work),
+            Err(error) => Err(self.explain(error)),
+        }
+    }
+
+    fn explain(&self, error: Error) -> Error {
+        let role = escape_identifier(&self.database.user);
+        let grant = error.has_sqlstate(INSUFFICIENT_PRIVILEGE).then(|| {
+            format!(
+                "Run GRANT USAGE, CREATE ON SCHEMA wal2cdc_relay TO {role}; and GRANT SELECT, INSERT, UPDATE ON \
+                 wal2cdc_relay.sink_positions TO {role}; there."
+            )
+        });
+        let writable = error
+            .has_sqlstate(READ_ONLY)
+            .then(|| "Name a primary in sink.position.postgres.hostname.".into());
+        Error {
+            message: format!(
+                "cannot keep the position in the database \"{}\": {}",
+                self.database.name, error.message
+            ),
+            transient: error.transient || error.has_sqlstate(LOCK_NOT_AVAILABLE),
+            hint: error.hint.clone().or(grant).or(writable),
+            ..error
         }
     }
 }
 
 impl PositionStore for PositionTable {
-    fn load(&mut self, source_id: &str) -> Result<Option<Vec<u8>>> {
-        self.source_id = source_id.into();
-        self.transact(|connection, database| {
-            if !connection.query_one(EXISTS)?.get(0)? {
-                create_schema(connection, database)?;
-                connection.execute(CREATE)?;
-            }
-            // The lock waits for the last commit of a relay that has been killed.
-            read(connection, &format!("{READ} FOR UPDATE"), source_id)
-        })
+    /// The lock waits for the last commit of a relay that has been killed.
+    fn load(&mut self, _: &str) -> Result<Option<Vec<u8>>> {
+        self.transact("COMMIT", |connection, name| read(connection, &format!("{READ} FOR UPDATE"), name))
     }
 
-    fn peek(&mut self, source_id: &str) -> Result<Option<Vec<u8>>> {
-        self.transact(|connection, _| {
-            if connection.query_one(EXISTS)?.get(0)? { read(connection, READ, source_id) } else { Ok(None) }
+    /// It tries all that a run needs, and takes that back.
+    fn peek(&mut self, _: &str) -> Result<Option<Vec<u8>>> {
+        self.transact("ROLLBACK", |connection, name| {
+            connection.execute(&WRITE.replace("VALUES ($1, $2)", "SELECT '', NULL WHERE false"))?;
+            read(connection, READ, name)
         })
     }
 
     fn save(&mut self, position: &[u8]) -> Result<()> {
-        let (source_id, position) = (self.source_id.clone(), String::from_utf8_lossy(position));
-        self.transact(|connection, _| {
-            connection.execute(BE_DURABLE)?;
-            connection.query_with(WRITE, &[Some(&source_id), Some(&position)]).map(drop)
+        let position = String::from_utf8_lossy(position);
+        self.transact("COMMIT", |connection, name| {
+            connection.query_with(WRITE, &[Some(name), Some(&position)]).map(drop)
         })
     }
 }
 
-fn read(connection: &mut Connection, sql: &str, source_id: &str) -> Result<Option<Vec<u8>>> {
-    let found = connection.query_with(sql, &[Some(source_id)])?.pop();
+fn read(connection: &mut Connection, sql: &str, name: &str) -> Result<Option<Vec<u8>>> {
+    let found = connection.query_with(sql, &[Some(name)])?.pop();
     found.map(|row| row.get::<&[u8]>(0).map(<[u8]>::to_vec)).transpose()
 }
 

@@ -8,7 +8,7 @@ use wal2cdc_core::options::Settings;
 use super::lines::LineFormat;
 use super::position_config::PositionConfig;
 use super::{Destination, file, kafka, opensearch, postgres, stdout, webhook};
-use crate::convert::{AvroConfig, Converters};
+use crate::convert::{AvroConfig, Converter, Converters};
 use crate::error::{Error, Result};
 use crate::postgres::Database;
 use crate::settings::{ConfigProvider, Document};
@@ -41,6 +41,8 @@ pub struct SinkType {
     /// enough to try things out.
     pub prefixes: &'static [&'static str],
     pub has_exactly_once: bool,
+    /// Whether `AvroConverter` may be named.
+    pub takes_avro: bool,
     /// Whether it stores the position itself, and so has no use for [`Common::position`].
     pub stores_position: bool,
     /// Whether it writes `format=record` objects, and so has use for [`Common::keep_position`].
@@ -126,13 +128,21 @@ pub fn take_config(
             SINK_TYPES.iter().filter(|sink| sink.has_exactly_once).map(|sink| sink.name).collect();
         return Err(Error::fatal(format!("\"exactly.once\" needs sink.type={}", able.join(" or "))));
     }
+    if converters.has_avro() && !chosen.takes_avro {
+        let part = if converters.value == Converter::Avro { "value" } else { "key" };
+        return Err(Error::fatal(format!(
+            "\"{part}.converter\" cannot be Avro for sink.type={}",
+            chosen.name
+        ))
+        .hint("Only the Kafka sink writes Avro. Use JSON."));
+    }
     if !chosen.writes_lines {
         document.ignore_prefixed("record.position");
     }
     if chosen.stores_position {
         PositionConfig::ignore(document);
     }
-    let position = PositionConfig::take(document, provider)?;
+    let position = PositionConfig::take(document, (source, slot), provider)?;
     let keep_position = document.boolean("record.position")?.unwrap_or(false);
     let avro = AvroConfig::take(document, converters)?;
     let config = (chosen.configure)(

@@ -138,6 +138,7 @@ impl<'a> CatalogView<'a> {
             index.indisunique.then(|| UniqueIndex {
                 name: String::new(),
                 is_primary: index.indisprimary,
+                is_deferrable: !index.indimmediate,
                 is_replica_identity: index.indisreplident,
                 // SAFETY: the row is in place.
                 columns: unsafe { index_columns(index) }.to_vec(),

@@ -18,6 +18,7 @@ fn a_mistake_is_refused_by_name_and_shows_no_secret() {
     for (sink, own, cause) in [
         ("http", json!({"sink.http.url": "https://me:hun/ter2@hook"}), "\"sink.http.url\" is not an address"),
         ("http", json!({"sink.http.secret": "hunter2!"}), "in base64"),
+        ("http", json!({"sink.http.secret": " "}), "in base64"),
         ("http", json!({"sink.http.secrte": "hunter2"}), "Did you mean \"sink.http.secret\""),
         ("http", json!({"sink.http.header.X-Key": "hunter2\r\nHost: other"}), "HTTP does not allow"),
         ("http", json!({"sink.http.header.Webhook-Id": "hunter2"}), "writes itself"),

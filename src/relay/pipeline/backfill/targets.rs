@@ -214,6 +214,7 @@ mod tests {
                 is_in_snapshot: true,
                 delivery: Delivery::Rows,
                 hidden_columns: Vec::new(),
+                key_fault: None,
                 has_partial_moves: false,
                 fingerprint: 0,
                 relation: None,

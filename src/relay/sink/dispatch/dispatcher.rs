@@ -101,6 +101,7 @@ impl<S: Service> Sink for Dispatcher<S> {
 
     fn open(&mut self) -> Result<()> {
         (self.queue, self.refused) = (Queue::new(), Vec::new());
+        self.service.rewind();
         Ok(())
     }
 
@@ -112,7 +113,8 @@ impl<S: Service> Sink for Dispatcher<S> {
             let encoded =
                 self.service.encode(record, &self.context).map_err(|error| match error.refused {
                     Some(Refused::Record(_)) => error.refusing(Refused::Record(index)),
-                    _ => error.refusing(Refused::Blocked(index)),
+                    Some(_) => error.refusing(Refused::Blocked(index)),
+                    None => error,
                 })?;
             encoded.into_iter().for_each(|(item, bytes)| self.queue.push(record, item, bytes));
         }
@@ -123,7 +125,7 @@ impl<S: Service> Sink for Dispatcher<S> {
         while !self.queue.is_empty() {
             self.request()?;
         }
-        Ok(())
+        self.service.settle()
     }
 
     fn take_refused(&mut self) -> Vec<(OwnedRecord, Error)> {

@@ -28,8 +28,8 @@ pub trait Service: Send + Sized + 'static {
 
     /// Whether [`rehearse`](Self::rehearse) needs the captured tables.
     const HAS_TOPICS: bool = false;
-    /// See [`SinkConfig::needs_moved_rows_whole`].
-    const NEEDS_MOVED_ROWS_WHOLE: bool = false;
+    /// Whether it keeps the tables' rows. It then rehearses in each session, and a row whose key changes comes whole.
+    const KEEPS_ROWS: bool = false;
 
     /// Makes the client, without connecting.
     fn new(config: &Self::Config) -> Result<Self>;
@@ -38,7 +38,7 @@ pub trait Service: Send + Sized + 'static {
 
     /// Gives a record's item and its size in a request, or `None` for a record that the destination has no use for.
     ///
-    /// The error is made with [`refusal`] or [`blockage`].
+    /// The error is made with [`refusal`] or [`blockage`]. A transient one begins a new session.
     fn encode(&mut self, record: &Record, context: &SinkContext) -> Result<Option<(Self::Item, usize)>>;
 
     /// Makes one attempt to deliver the items, and gives the outcomes of the first one or more. An error in place of
@@ -47,6 +47,14 @@ pub trait Service: Send + Sized + 'static {
     /// After a transient error an item is sent again, and so are the later ones of its key. After a [`refusal`] it is
     /// not. After [`some_refusal`] the requests get smaller, until the item is alone. Any other error stops the relay.
     fn deliver(&mut self, items: &[&Self::Item]) -> Result<Vec<Result<()>>>;
+
+    /// Learns that the records since the stored position will come again.
+    fn rewind(&mut self) {}
+
+    /// Has the last word before the position moves. After a transient error the records since the stored one come again.
+    fn settle(&mut self) -> Result<()> {
+        Ok(())
+    }
 
     /// See [`Sink::check`](super::Sink::check).
     fn check(&mut self) -> Result<()>;
@@ -88,13 +96,6 @@ pub fn blockage(reason: impl Into<String>) -> Error {
 
 /// Gives the configuration of a sink that is a service.
 pub fn sink_config<S: Service>(service: S::Config, common: Common) -> Result<Box<dyn SinkConfig>> {
-    if let Some(part) = common.avro.iter().position(Option::is_some) {
-        return Err(Error::fatal(format!(
-            "\"{}.converter\" cannot be Avro for this sink",
-            ["key", "value"][part]
-        ))
-        .hint("Only the Kafka sink writes Avro. Use JsonConverter."));
-    }
     Ok(Box::new(DispatchConfig::<S> { service, position: common.position }))
 }
 
@@ -106,7 +107,11 @@ struct DispatchConfig<S: Service> {
 impl<S: Service> SinkConfig for DispatchConfig<S> {
     fn build(&self) -> Result<Destination> {
         let destination = self.position.destination(Dispatcher::new(S::new(&self.service)?));
-        Ok(if S::HAS_TOPICS { destination.with_topics() } else { destination })
+        Ok(if S::HAS_TOPICS {
+            destination.with_topics().following_tables(S::KEEPS_ROWS)
+        } else {
+            destination
+        })
     }
 
     fn files(&self) -> Vec<(&'static str, &Path)> {
@@ -118,7 +123,7 @@ impl<S: Service> SinkConfig for DispatchConfig<S> {
     }
 
     fn needs_moved_rows_whole(&self) -> bool {
-        S::NEEDS_MOVED_ROWS_WHOLE
+        S::KEEPS_ROWS
     }
 
     fn check_options(&self, options: &Settings) -> Result<()> {

@@ -20,6 +20,7 @@ pub const TYPE: SinkType = SinkType {
     other_names: &[],
     prefixes: &[PATH],
     has_exactly_once: false,
+    takes_avro: true,
     stores_position: false,
     writes_lines: true,
     configure: |document, common| {

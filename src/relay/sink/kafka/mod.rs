@@ -41,6 +41,7 @@ pub const TYPE: SinkType = SinkType {
     other_names: &["sink.position.topic"],
     prefixes: &["sink.kafka.", "sink.position.topic", "topic.creation.", "producer.override."],
     has_exactly_once: true,
+    takes_avro: true,
     stores_position: true,
     writes_lines: false,
     configure: |document, common| Ok(Box::new(KafkaConfig::take(document, &common)?)),

@@ -2,6 +2,8 @@
 //!
 //! `PutRecords` keeps no order within a request, and may take any part of one. So a request has one record of a key.
 
+mod answers;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -10,19 +12,19 @@ use aws_config::retry::RetryConfig;
 use aws_config::timeout::TimeoutConfig;
 use aws_config::{BehaviorVersion, Region};
 use aws_sdk_kinesis::Client;
-use aws_sdk_kinesis::config::http::HttpResponse;
-use aws_sdk_kinesis::error::{ProvideErrorMetadata, SdkError};
-use aws_sdk_kinesis::types::{PutRecordsRequestEntry, PutRecordsResultEntry};
+use aws_sdk_kinesis::error::ProvideErrorMetadata;
+use aws_sdk_kinesis::types::PutRecordsRequestEntry;
 use futures_util::future::join_all;
 use tokio::runtime::Runtime;
 
-use super::cloud::{explain, runtime};
-use super::dispatch::{Limits, Service, blockage, refusal, sink_config, some_refusal};
+use self::answers::{failure, is_missing, outcome};
+use super::cloud::{check_region, runtime};
+use super::dispatch::{Limits, Service, refusal, sink_config};
 use super::identity::fitting_key;
-use super::message::Layout;
+use super::message::{Layout, misnamed};
 use super::registry::SinkType;
 use super::{Rehearsal, SinkContext, TopicProblem};
-use crate::error::{Error, Result, WAITING};
+use crate::error::{Error, Result};
 use crate::http::Address;
 use crate::record::Record;
 
@@ -43,6 +45,7 @@ pub const TYPE: SinkType = SinkType {
     other_names: &[],
     prefixes: &[PREFIX],
     has_exactly_once: false,
+    takes_avro: false,
     stores_position: false,
     writes_lines: false,
     configure: |document, common| {
@@ -60,6 +63,7 @@ pub const TYPE: SinkType = SinkType {
             return Err(Error::fatal(format!("\"{ENDPOINT}\" is not an address"))
                 .hint("Give one such as http://localhost:4566."));
         }
+        check_region(REGION, config.region.as_deref(), "eu-west-1")?;
         // The relay never gives up.
         document.ignore_prefixed("sink.kinesis.default.retries");
         document.refuse_prefixed(PREFIX)?;
@@ -185,13 +189,13 @@ impl Service for Kinesis {
     }
 
     fn rehearse(&mut self, rehearsal: &Rehearsal) -> Result<Vec<TopicProblem>> {
-        let mut problems = Vec::new();
-        for topic in rehearsal.topics {
-            match check_name(topic).and_then(|()| self.describe(topic)) {
-                Err(error) if error.refused.is_none() => return Err(error),
-                outcome => {
-                    problems.extend(outcome.err().map(|error| TopicProblem { error, prevents_start: false }))
+        let mut problems = misnamed(rehearsal, check_name);
+        for topic in rehearsal.topics.iter().filter(|topic| check_name(topic).is_ok()) {
+            match self.describe(topic) {
+                Err(error) if is_missing(&error) => {
+                    problems.push(TopicProblem { error, prevents_start: false })
                 }
+                outcome => outcome?,
             }
         }
         Ok(problems)
@@ -199,52 +203,10 @@ impl Service for Kinesis {
 }
 
 fn check_name(stream: &str) -> Result<()> {
-    if (1..=NAME_BYTES).contains(&stream.len())
-        && stream.bytes().all(|b| b.is_ascii_alphanumeric() || b"_.-".contains(&b))
-    {
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte);
+    if (1..=NAME_BYTES).contains(&stream.len()) && stream.bytes().all(is_allowed) {
         return Ok(());
     }
-    Err(blockage(format!("\"{stream}\" cannot be the name of a Kinesis stream"))
-        .hint(format!("A name has up to {NAME_BYTES} letters, digits, dots, hyphens and underscores. Route the topic to one.")))
-}
-
-/// Reads one record's result. Kinesis fails a single record only for throttling or a fault of its own.
-fn outcome(stream: &str, result: Option<&PutRecordsResultEntry>) -> Result<()> {
-    match result.map(|result| result.error_code()) {
-        Some(None) => Ok(()),
-        code => {
-            let code = code.flatten().unwrap_or("no result");
-            Err(Error::transient(format!("the Kinesis stream \"{stream}\" has not taken a record: {code}"))
-                .hint(WAITING))
-        }
-    }
-}
-
-fn failure<E>(stream: &str, error: &SdkError<E, HttpResponse>) -> Error
-where
-    E: ProvideErrorMetadata + std::error::Error + 'static,
-{
-    let Some(code) = error.code() else {
-        return Error::transient(format!("cannot reach Kinesis: {}", explain(error))).hint(WAITING);
-    };
-    let said = format!(
-        "Kinesis answers {code} for the stream \"{stream}\": {}",
-        error.message().unwrap_or_default()
-    );
-    let is_servers_fault = error.raw_response().is_some_and(|response| response.status().is_server_error());
-    let passes =
-        ["Throttl", "Exceeded", "Expired", "InUse", "Timeout"].iter().any(|word| code.contains(word));
-    match code {
-        _ if is_servers_fault || passes => Error::transient(said).hint(WAITING),
-        "ResourceNotFoundException" => {
-            blockage(said).hint("Nothing is lost. Create the stream: the relay makes none.")
-        }
-        "ValidationException" | "InvalidArgumentException" => some_refusal(said),
-        _ => Error::fatal(said)
-            .hint("Nothing is lost. Check the credentials, and their right to kinesis:PutRecords."),
-    }
-}
-
-fn is_missing(error: &Error) -> bool {
-    matches!(error.refused, Some(super::Refused::Blocked(_)))
+    Err(refusal(format!("\"{stream}\" cannot be the name of a Kinesis stream"))
+        .hint(format!("A name has 1 to {NAME_BYTES} letters, digits, dots, hyphens and underscores.")))
 }

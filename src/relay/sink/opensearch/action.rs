@@ -7,8 +7,8 @@ use serde_json::value::RawValue;
 use wal2cdc_core::json::{Members, quoted};
 
 use super::index::Indexes;
-use crate::error::Result;
-use crate::record::{Operation, Record};
+use crate::error::{Error, Result};
+use crate::record::{KeyFault, Operation, Record, TableName};
 use crate::sink::dispatch::{blockage, refusal};
 use crate::sink::identity::fitting_key;
 
@@ -55,7 +55,7 @@ impl Action {
         };
         let Envelope { after, source } =
             serde_json::from_str(record.payload().unwrap_or_default()).map_err(|_| unreadable())?;
-        let index = indexes.of(table, &record.topic)?;
+        let index = indexes.of(table, &record.topic, *operation == Truncate)?;
         if *operation == Truncate {
             if let Some(partition) = source.partition {
                 return Err(refusal(format!("the partition {partition} is truncated, and the index does not tell its rows"))
@@ -63,9 +63,9 @@ impl Action {
             }
             return Ok(Some(Self { index, id: String::new(), replaces: true, lines: String::new() }));
         }
-        let id = record.key.map(document_id).ok_or_else(|| {
-            refusal("a document needs a key")
-                .hint("Give the table a primary key or message.key.columns, or leave it out with table.exclude.list.")
+        record.key_fault().map_or(Ok(()), |fault| Err(key_refusal(table, fault)))?;
+        let id = document_id(record.key.unwrap_or_default()).ok_or_else(|| {
+            refusal("its key has a null, which other rows may share").hint("Choose a key that is NOT NULL.")
         })?;
         let target = format!(r#"{{"_index":{},"_id":{}}}"#, quoted(&index), quoted(&id));
         let replaces =
@@ -87,8 +87,23 @@ impl Action {
     }
 }
 
-/// Gives a key of one column as its text, and one of several as the JSON array of their values.
-fn document_id(key: &str) -> String {
+/// Says why a table's rows cannot have a document each.
+pub fn key_refusal(table: &TableName, fault: KeyFault) -> Error {
+    let (cause, remedy) = match fault {
+        KeyFault::Missing => ("has none", "Give it a primary key, or name one in message.key.columns"),
+        KeyFault::Unlogged => {
+            ("has one that its deletes lack", "Give it REPLICA IDENTITY FULL, or USING INDEX on the key")
+        }
+        KeyFault::Deferrable => {
+            ("has one that is deferrable", "Name an immediate one in message.key.columns")
+        }
+    };
+    refusal(format!("a document needs a key, and the table {table} {cause}"))
+        .hint(format!("{remedy}, or leave it out with table.exclude.list."))
+}
+
+/// Gives a key of one column as its text, and one of several as the JSON array of their values. `None` if one is null.
+fn document_id(key: &str) -> Option<String> {
     let values = serde_json::from_str(key).map(|Members::<&RawValue>(members)| members);
     let values: Vec<_> =
         values.map_or_else(|_| vec![key], |all| all.iter().map(|(_, json)| json.get()).collect());
@@ -102,7 +117,7 @@ fn document_id(key: &str) -> String {
             format!("[{}]", respelt.collect::<Vec<_>>().join(","))
         }
     };
-    fitting_key(&id, (1..=ID_BYTES).contains(&id.len())).into_owned()
+    (!values.contains(&"null")).then(|| fitting_key(&id, (1..=ID_BYTES).contains(&id.len())).into_owned())
 }
 
 #[cfg(test)]
@@ -120,7 +135,8 @@ mod tests {
             r#"{"a":""}"#,
             &long,
         ];
-        let ids = keys.map(document_id);
+        let ids = keys.map(|key| document_id(key).unwrap());
+        assert_eq!(document_id(r#"{"a":1,"b":null}"#), None);
         assert_eq!(ids[..4], ["7", "x\"y", "bare", r#"["1,2","é"]"#]);
         assert!(ids[4].len() == 64 && ids[5].len() == 64 && ids[4] != ids[5]);
     }

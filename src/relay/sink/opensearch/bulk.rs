@@ -16,6 +16,8 @@ const OF_THE_INDEX: [&str; 4] = [
     "validation_exception",
     "routing_missing_exception",
 ];
+/// The same, by words in the reason of an `illegal_argument_exception`.
+const OF_ITS_SETUP: [&str; 3] = ["pipeline with id", "write index", "alias ["];
 const SHOWN_BYTES: usize = 500;
 
 #[derive(Deserialize)]
@@ -66,13 +68,13 @@ fn outcome(action: &Action, Item { status, error }: Item) -> Result<()> {
     let words = words.join(": ");
     let words = &words[..words.floor_char_boundary(SHOWN_BYTES)];
     let said = format!("the index \"{}\" answers {status} {}: {words}", action.index, cause.kind);
+    let is_of_index = OF_THE_INDEX.contains(&cause.kind.as_str())
+        || (cause.kind == "illegal_argument_exception" && OF_ITS_SETUP.iter().any(|it| words.contains(it)));
     Err(match status {
         409 | 429 | 500.. => Error::transient(said).hint(WAITING),
-        400 if !OF_THE_INDEX.contains(&cause.kind.as_str()) => {
-            refusal(said).hint("Mend the index's mapping.")
-        }
+        400 if !is_of_index => refusal(said).hint("Mend the index's mapping."),
         _ => Error::fatal(said)
-            .hint("Nothing is lost. The index must be open, and the user may write to it or make it."),
+            .hint("Nothing is lost. Check that the index is open and writable, and the user's rights to it."),
     })
 }
 

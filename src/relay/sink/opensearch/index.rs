@@ -1,21 +1,25 @@
 //! Names each table's index, and keeps two tables out of one.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use crate::error::{Error, Result};
 use crate::record::TableName;
 use crate::settings::Document;
-use crate::sink::dispatch::blockage;
+use crate::sink::RoutedTable;
+use crate::sink::dispatch::{blockage, refusal};
 
 const INDEX: &str = "sink.opensearch.index";
 /// What an index's name cannot have. With some of these it would name several indexes.
 const FORBIDDEN: [char; 12] = ['\\', '/', '*', '?', '"', '<', '>', '|', ' ', ',', '#', ':'];
 const NAME_BYTES: usize = 255;
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Indexes {
     template: Vec<Part>,
     owners: HashMap<String, TableName<'static>>,
+    /// The table that has ended the session, and the earlier such ones.
+    sought: Option<TableName<'static>>,
+    gone: BTreeSet<TableName<'static>>,
 }
 
 #[derive(Clone)]
@@ -45,11 +49,53 @@ impl Indexes {
             rest = after;
         }
         parts.push(Part::Text(rest.into()));
-        (!template.contains(FORBIDDEN)).then(|| Self { template: parts, owners: HashMap::new() })
+        (!template.contains(FORBIDDEN)).then(|| Self { template: parts, ..Self::default() })
     }
 
-    /// Gives a table's index. It fails if another table has had it: their keys would meet, and a truncate empty both.
-    pub fn of(&mut self, table: &TableName, topic: &str) -> Result<String> {
+    /// Gives each captured table its index, and says what keeps some from having one.
+    pub fn assign(&mut self, tables: &[RoutedTable]) -> Vec<Error> {
+        self.owners.clear();
+        self.gone.extend(self.sought.take());
+        let mut assign = |RoutedTable { name, topic, .. }: &RoutedTable| {
+            let index = self.name(name, topic)?;
+            match self.owners.entry(index.clone()).or_insert_with(|| name.clone()) {
+                owner if owner == name => Ok(()),
+                owner => {
+                    Err(blockage(format!("the tables {owner} and {name} would share the index \"{index}\""))
+                        .hint(format!(
+                            "Put {{schema}} and {{table}} into {INDEX}, or capture only one of them."
+                        )))
+                }
+            }
+        };
+        tables.iter().filter_map(|table| assign(table).err()).collect()
+    }
+
+    /// Gives a table's index. In another table's their keys would meet, and a truncate would empty both.
+    ///
+    /// So a stranger there ends the session. If the next one finds both tables it stops, and else one was the other's
+    /// former name or has been dropped.
+    pub fn of(&mut self, table: &TableName, topic: &str, empties: bool) -> Result<String> {
+        let index = self.name(table, topic)?;
+        let Some(owner) = self.owners.get(&index) else {
+            self.owners.insert(index.clone(), owned(table));
+            return Ok(index);
+        };
+        match (owner == table, self.gone.contains(table)) {
+            (true, _) => Ok(index),
+            (false, true) if !empties => Ok(index),
+            (false, true) => Err(refusal(format!("the index \"{index}\" is now that of the table {owner}"))
+                .hint("If that is the same table under a new name, rebuild its index.")),
+            (false, false) => {
+                let message =
+                    format!("the table {table} has the index of {owner}; looking whether both exist");
+                self.sought = Some(owned(table));
+                Err(Error::transient(message))
+            }
+        }
+    }
+
+    fn name(&self, table: &TableName, topic: &str) -> Result<String> {
         let parts = self.template.iter().map(|part| match part {
             Part::Text(text) => text,
             Part::Topic => topic,
@@ -57,33 +103,36 @@ impl Indexes {
             Part::Table => &*table.table,
         });
         let index = parts.collect::<String>().to_lowercase().replace(FORBIDDEN, "_");
-        match self.owners.get(&index) {
-            Some(owner) if owner == table => Ok(index),
-            Some(owner) => Err(blockage(format!("the tables {owner} and {table} would share the index \"{index}\""))
-                .hint(format!(
-                    "Put {{schema}} and {{table}} into {INDEX}, or capture only one of them. If one is the other's new \
-                     name, start the relay again."
-                ))),
-            None if index.starts_with(['_', '-', '+', '.']) || !(1..=NAME_BYTES).contains(&index.len()) => {
-                Err(blockage(format!("the table {table} cannot have the index \"{index}\""))
-                    .hint(format!("A name has up to {NAME_BYTES} bytes, and does not start with _ - + or a dot. Set {INDEX}.")))
-            }
-            None => {
-                let TableName { schema, table } = table;
-                let owner = TableName { schema: schema.to_string().into(), table: table.to_string().into() };
-                self.owners.insert(index.clone(), owner);
-                Ok(index)
-            }
+        if index.starts_with(['_', '-', '+', '.']) || !(1..=NAME_BYTES).contains(&index.len()) {
+            return Err(refusal(format!("the table {table} cannot have the index \"{index}\"")).hint(format!(
+                "A name has up to {NAME_BYTES} bytes, and does not start with _ - + or a dot. Set {INDEX}."
+            )));
         }
+        Ok(index)
     }
+}
+
+fn owned(TableName { schema, table }: &TableName) -> TableName<'static> {
+    TableName { schema: schema.to_string().into(), table: table.to_string().into() }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn index(indexes: &mut Indexes, table: &str) -> Result<String> {
-        indexes.of(&TableName { schema: "Shop".into(), table: table.into() }, "p.Shop.t")
+    fn table(name: &str) -> TableName<'static> {
+        TableName { schema: "Shop".into(), table: name.to_owned().into() }
+    }
+
+    fn index(indexes: &mut Indexes, name: &str) -> Result<String> {
+        indexes.of(&table(name), "p.Shop.t", false)
+    }
+
+    fn listed(names: &[&str]) -> Vec<RoutedTable> {
+        names
+            .iter()
+            .map(|name| RoutedTable { name: table(name), topic: String::new(), key_fault: None })
+            .collect()
     }
 
     #[test]
@@ -96,9 +145,15 @@ mod tests {
     }
 
     #[test]
-    fn two_tables_never_share_one() {
-        let mut indexes = Indexes::parse("{table}").unwrap();
-        assert_eq!(["t", "t"].map(|table| index(&mut indexes, table).unwrap()), ["t", "t"]);
-        assert!(index(&mut indexes, "T").unwrap_err().message.contains("Shop.t and Shop.T"));
+    fn two_tables_that_exist_never_share_one_and_a_former_name_cannot_empty_it() {
+        let mut indexes = Indexes::parse("all").unwrap();
+        assert!(indexes.assign(&listed(&["new", "new"])).is_empty());
+        assert!(index(&mut indexes, "old").unwrap_err().transient);
+        assert!(
+            indexes.clone().assign(&listed(&["new", "old"]))[0].message.contains("Shop.new and Shop.old")
+        );
+        assert!(indexes.assign(&listed(&["new"])).is_empty());
+        assert_eq!(["old", "new"].map(|name| index(&mut indexes, name).unwrap()), ["all", "all"]);
+        assert!(indexes.of(&table("old"), "", true).unwrap_err().refused.is_some());
     }
 }

@@ -10,9 +10,9 @@ mod bulk;
 mod index;
 
 use serde::Deserialize;
-use wal2cdc_core::options::Settings;
+use wal2cdc_core::options::{FieldEdit, FieldTransform, Part, Settings, Transform};
 
-use self::action::Action;
+use self::action::{Action, key_refusal};
 use self::index::Indexes;
 use super::dispatch::{Limits, Service, sink_config, some_refusal};
 use super::endpoint::{Answer, Endpoint, EndpointConfig, Names, names};
@@ -30,7 +30,8 @@ const TIMEOUT_MS: u64 = 90_000;
 const DELETED_AT_ONCE: u32 = 20_000;
 
 /// The options that the sink sets itself, and the starts of those that it puts aside for them.
-const OWN_OPTIONS: [(&str, &str); 7] = [
+const OWN_OPTIONS: [(&str, &str); 8] = [
+    ("record.source", "true"),
     ("envelope", "compact"),
     ("source.position", "true"),
     ("after.image", "full"),
@@ -46,6 +47,7 @@ pub const TYPE: SinkType = SinkType {
     other_names: &[],
     prefixes: &[NAMES.prefix],
     has_exactly_once: false,
+    takes_avro: false,
     stores_position: false,
     writes_lines: false,
     configure: |document, common| {
@@ -137,7 +139,7 @@ impl Service for Search {
     type Item = Action;
 
     const HAS_TOPICS: bool = true;
-    const NEEDS_MOVED_ROWS_WHOLE: bool = true;
+    const KEEPS_ROWS: bool = true;
 
     fn new(config: &SearchConfig) -> Result<Self> {
         Ok(Self {
@@ -190,18 +192,22 @@ impl Service for Search {
     }
 
     fn rehearse(&mut self, rehearsal: &Rehearsal) -> Result<Vec<TopicProblem>> {
-        let problems =
-            rehearsal.tables.iter().filter_map(|(table, topic)| self.indexes.of(table, topic).err());
-        Ok(problems.map(|error| TopicProblem { error, prevents_start: true }).collect())
+        let of_keys =
+            rehearsal.tables.iter().filter_map(|table| Some(key_refusal(&table.name, table.key_fault?)));
+        let errors = self.indexes.assign(rehearsal.tables).into_iter().chain(of_keys);
+        Ok(errors.map(|error| TopicProblem { error, prevents_start: true }).collect())
     }
 
     fn check_options(options: &Settings) -> Result<()> {
-        if options.cloud_events.is_none()
-            && !options.transforms.iter().any(|it| it.transform.may_drop_source())
-        {
+        let spoils = |transform: &Transform| match transform {
+            Transform::Fields(FieldTransform { part: Part::Value, edit: FieldEdit::Hoist(_), .. })
+            | Transform::Fields(FieldTransform { part: Part::Key, edit: FieldEdit::Mask { .. }, .. }) => true,
+            other => other.may_drop_source(),
+        };
+        if options.cloud_events.is_none() && !options.transforms.iter().any(|step| spoils(&step.transform)) {
             return Ok(());
         }
-        Err(Error::fatal("\"sink.type\" cannot be opensearch with a transform or converter that replaces the envelope")
+        Err(Error::fatal("\"sink.type\" cannot be opensearch with a transform or converter that replaces the envelope or masks the key")
             .hint("A document is the bare row already. Remove what flattens it, routes an outbox or makes CloudEvents."))
     }
 }

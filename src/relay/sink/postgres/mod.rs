@@ -44,6 +44,7 @@ pub const TYPE: SinkType = SinkType {
     ],
     prefixes: &[PREFIX],
     has_exactly_once: true,
+    takes_avro: true,
     stores_position: true,
     writes_lines: false,
     configure: |document, common| {

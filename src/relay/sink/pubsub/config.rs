@@ -2,11 +2,13 @@
 
 use crate::error::{Error, Result};
 use crate::settings::Document;
+use crate::sink::cloud::check_region;
 use crate::sink::message::Layout;
 use crate::sink::registry::Common;
 
 pub const PREFIX: &str = "sink.pubsub.";
 pub const PROJECT: &str = "sink.pubsub.project.id";
+const REGION: &str = "sink.pubsub.region";
 const ADDRESS: &str = "sink.pubsub.address";
 /// The starts of those that tune Java's client.
 const TUNING: [&str; 7] =
@@ -45,16 +47,8 @@ impl PubSubConfig {
             return Err(Error::fatal(format!("\"{ADDRESS}\" must be an emulator's host and port"))
                 .hint("Give one such as localhost:8085. For Pub/Sub itself leave it out."));
         }
-        let region = document.text("sink.pubsub.region")?;
-        // It becomes part of the host that gets the token.
-        if region
-            .as_ref()
-            .is_some_and(|region| !region.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-'))
-        {
-            return Err(
-                Error::fatal("\"sink.pubsub.region\" is not a region").hint("Give one such as europe-west1.")
-            );
-        }
+        let region = document.text(REGION)?;
+        check_region(REGION, region.as_deref(), "europe-west1")?;
         let service = format!("{}pubsub.googleapis.com:443", region.map(|it| it + "-").unwrap_or_default());
         let ordering = match (
             document.boolean("sink.pubsub.ordering.enabled")?,

@@ -5,7 +5,7 @@ use google_cloud_pubsub::model::Message;
 use super::config::{Ordering, PubSubConfig};
 use crate::error::Result;
 use crate::record::Record;
-use crate::sink::dispatch::{blockage, refusal};
+use crate::sink::dispatch::refusal;
 use crate::sink::identity::fitting_key;
 
 /// A request's 10 MB, less room for the topic and the framing.
@@ -39,15 +39,15 @@ pub fn of(record: &Record, PubSubConfig { layout, ordering, .. }: &PubSubConfig)
     Ok((Message::new().set_data(data).set_attributes(attributes).set_ordering_key(key), bytes))
 }
 
-fn check_name(topic: &str) -> Result<()> {
+pub fn check_name(topic: &str) -> Result<()> {
     let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.~+%".contains(&byte);
     let starts_well = topic.starts_with(|c: char| c.is_ascii_alphabetic()) && !topic.starts_with("goog");
     if starts_well && (3..=255).contains(&topic.len()) && topic.bytes().all(is_allowed) {
         return Ok(());
     }
-    Err(blockage(format!("\"{topic}\" cannot be the name of a Pub/Sub topic")).hint(
-        "A name has 3 to 255 characters, and starts with a letter but not with goog. Set topic.prefix, or for \
-         heartbeats topic.heartbeat.prefix.",
+    Err(refusal(format!("\"{topic}\" cannot be the name of a Pub/Sub topic")).hint(
+        "A name has 3 to 255 letters, digits and - _ . ~ + %, and starts with a letter but not with goog. Its start is \
+         topic.prefix, for heartbeats topic.heartbeat.prefix, and for an outbox the route.",
     ))
 }
 

@@ -18,10 +18,11 @@ use tokio::runtime::Runtime;
 use tokio::time::timeout;
 
 use self::config::{PREFIX, PROJECT, PubSubConfig};
-use super::SinkContext;
 use super::cloud::{explain, runtime};
-use super::dispatch::{Limits, Service, sink_config, some_refusal};
+use super::dispatch::{Limits, Service, refusal, sink_config, some_refusal};
+use super::message::misnamed;
 use super::registry::SinkType;
+use super::{Rehearsal, SinkContext, TopicProblem};
 use crate::error::{Error, Result, WAITING};
 use crate::record::Record;
 
@@ -36,6 +37,7 @@ pub const TYPE: SinkType = SinkType {
     other_names: &[],
     prefixes: &[PREFIX],
     has_exactly_once: false,
+    takes_avro: false,
     stores_position: false,
     writes_lines: false,
     configure: |document, common| sink_config::<PubSub>(PubSubConfig::take(document, &common)?, common),
@@ -112,8 +114,8 @@ impl PubSub {
             Code::InvalidArgument => some_refusal(said),
             // gRPC's own limit, which an emulator leaves at 4 MiB.
             Code::ResourceExhausted if status.message.contains("larger than max") => some_refusal(said),
-            Code::NotFound => Error::fatal(said).hint(format!(
-                "Nothing is lost. Create the topic in the project {}: the relay makes none.",
+            Code::NotFound => refusal(said).hint(format!(
+                "Create the topic in the project {}: the relay makes none.",
                 self.config.project
             )),
             Code::PermissionDenied
@@ -129,6 +131,8 @@ impl PubSub {
 impl Service for PubSub {
     type Config = PubSubConfig;
     type Item = Outgoing;
+
+    const HAS_TOPICS: bool = true;
 
     fn new(config: &PubSubConfig) -> Result<Self> {
         Ok(Self { config: config.clone(), runtime: runtime()?, client: None })
@@ -152,6 +156,10 @@ impl Service for PubSub {
         let outcomes = outcomes.map_err(|elapsed| self.unreachable(&elapsed))?;
         self.client = Some(client).filter(|_| outcomes.iter().any(Result::is_ok));
         Ok(outcomes)
+    }
+
+    fn rehearse(&mut self, rehearsal: &Rehearsal) -> Result<Vec<TopicProblem>> {
+        Ok(misnamed(rehearsal, message::check_name))
     }
 
     /// Gets a token and connects. A publisher's role allows no call that would change nothing.

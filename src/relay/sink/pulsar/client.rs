@@ -1,6 +1,7 @@
 //! Finds the brokers of topics, keeps producers there, and sends them messages.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use prost::Message as _;
@@ -8,7 +9,10 @@ use prost::Message as _;
 use super::Outgoing;
 use super::config::{PulsarConfig, parse_url};
 use super::connection::{Connection, server_error};
-use super::protocol::{self, Command, Lookup, Partitions, STRING_SCHEMA, Schema, Send, write_frame};
+use super::protocol::{
+    self, Command, Lookup, MessageMetadata, Partitions, STRING_SCHEMA, Schema, Send, write_frame,
+};
+use super::sequence::Sequencer;
 use crate::convert::Converter;
 use crate::error::{Error, Result, WAITING};
 use crate::sink::dispatch::refusal;
@@ -27,16 +31,35 @@ pub struct Client {
     config: PulsarConfig,
     /// The first is to the service's address.
     connections: Vec<(Route, Connection)>,
-    partitions: HashMap<String, u32>,
-    /// By partition and name.
-    producers: HashMap<(String, String), Producer>,
+    topics: HashMap<String, Topic>,
+    /// By their labels.
+    producers: HashMap<String, Arc<Producer>>,
+    producers_made: u64,
 }
 
-#[derive(Clone)]
+struct Topic {
+    partitions: u32,
+    /// The size of the largest message that it has taken.
+    largest: usize,
+}
+
 struct Producer {
     id: u64,
+    name: String,
+    /// Its partition and name.
+    label: String,
     connection: usize,
     schema_version: Option<Vec<u8>>,
+    /// The last sequence id that the broker had for it, when it was made.
+    stored: Option<u64>,
+}
+
+/// What goes over one connection.
+#[derive(Default)]
+struct Frames {
+    bytes: Vec<u8>,
+    /// Each message's place in the request, by its producer and sequence id.
+    pending: HashMap<(u64, u64), usize>,
 }
 
 impl Client {
@@ -49,86 +72,121 @@ impl Client {
         Ok(Self {
             config: config.clone(),
             connections: vec![first?],
-            partitions: HashMap::new(),
+            topics: HashMap::new(),
+            producers_made: 0,
             producers: HashMap::new(),
         })
     }
 
-    /// Sends messages, and gives the outcomes up to the first that is too large.
+    /// Sends messages, and gives the outcomes of the first one or more.
     ///
     /// Each is an entry of its own. The broker would drop a whole batch as a repeat if only its first message were one.
-    pub fn send(&mut self, messages: &[&Outgoing]) -> Result<Vec<Result<()>>> {
+    /// None follows a message that may be refused for its size, which would pass for a repeat at the next attempt.
+    pub fn send(&mut self, messages: &[&Outgoing], sequencer: &mut Sequencer) -> Result<Vec<Result<()>>> {
         let publish_time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
-        let (mut outcomes, mut frames, mut pending) =
-            (Vec::new(), HashMap::<_, (Vec<u8>, usize)>::new(), HashMap::new());
+        let (mut outcomes, mut frames) = (Vec::new(), HashMap::<_, Frames>::new());
         for Outgoing { topic, metadata, payload } in messages {
-            let partition = self.partition(topic, &metadata.partition_key)?;
-            let Producer { id, connection, schema_version } =
-                self.producer(partition, &metadata.producer_name)?;
-            let metadata = protocol::MessageMetadata { publish_time, schema_version, ..metadata.clone() };
+            let producer = match self.producer(topic, metadata) {
+                Err(error) if error.refused.is_some() => {
+                    outcomes.push(Err(error));
+                    break;
+                }
+                producer => producer?,
+            };
+            let Producer { id, connection, stored, .. } = *producer;
+            let (producer_name, schema_version) = (producer.name.clone(), producer.schema_version.clone());
+            let metadata =
+                MessageMetadata { producer_name, publish_time, schema_version, ..metadata.clone() };
             let (bytes, limit) =
                 (metadata.encoded_len() + payload.len(), self.connections[connection].1.message_bytes);
             if bytes > limit {
-                outcomes.push(Err(refusal(format!("it has {bytes} bytes, and Pulsar takes {limit}"))
-                    .hint("The broker's limit is maxMessageSize.")));
+                let too_large = refusal(format!("it has {bytes} bytes, and Pulsar takes {limit}"));
+                outcomes.push(Err(too_large.hint("The broker's limit is maxMessageSize.")));
                 break;
             }
-            let (out, count) = frames.entry(connection).or_default();
+            outcomes.push(Ok(()));
+            if !sequencer.admit(&producer.label, metadata.sequence_id, stored) {
+                continue;
+            }
+            let Frames { bytes: out, pending } = frames.entry(connection).or_default();
             let send = Send { producer_id: Some(id), sequence_id: Some(metadata.sequence_id) };
             write_frame(out, Command::Send(send), Some((&metadata, payload)));
-            *count += 1;
-            pending.insert((id, metadata.sequence_id), outcomes.len());
-            outcomes.push(Ok(()));
+            pending.insert((id, metadata.sequence_id), outcomes.len() - 1);
+            if self.topics.get(topic).is_some_and(|topic| bytes > topic.largest) {
+                self.deliver(frames, &mut outcomes)?;
+                let taken = self.topics.get_mut(topic).filter(|_| outcomes.last().is_some_and(Result::is_ok));
+                taken.into_iter().for_each(|topic| topic.largest = bytes);
+                return Ok(outcomes);
+            }
         }
-        frames.iter().try_for_each(|(connection, (out, _))| self.connections[*connection].1.write(out))?;
-        for (connection, (_, count)) in frames {
+        self.deliver(frames, &mut outcomes).map(|()| outcomes)
+    }
+
+    /// Writes the frames for each connection, and reads their receipts into `outcomes`.
+    fn deliver(&mut self, frames: HashMap<usize, Frames>, outcomes: &mut [Result<()>]) -> Result<()> {
+        frames.iter().try_for_each(|(connection, it)| self.connections[*connection].1.write(&it.bytes))?;
+        for (connection, Frames { mut pending, .. }) in frames {
             let connection = &mut self.connections[connection].1;
-            for _ in 0..count {
+            while !pending.is_empty() {
                 let (message, outcome) = match connection.receive()? {
                     Command::SendReceipt(it) => ((it.producer_id(), it.sequence_id()), Ok(())),
                     // A topic may have a lower limit than its broker.
-                    Command::SendError(it) if it.error() == NOT_ALLOWED && it.message().contains("size") => (
-                        (it.producer_id(), it.sequence_id()),
-                        Err(refusal(format!("Pulsar refuses: {}", it.message()))),
-                    ),
-                    Command::SendError(it) => return Err(server_error(it.error(), it.message())),
+                    Command::SendError(it) if it.error() == NOT_ALLOWED && it.message().contains("size") => {
+                        let too_large = refusal(format!("Pulsar refuses: {}", it.message()));
+                        ((it.producer_id(), it.sequence_id()), Err(too_large))
+                    }
+                    Command::SendError(it) => {
+                        return Err(Error { refused: None, ..server_error(it.error(), it.message()) });
+                    }
                     _ => return Err(connection.unexpected()),
                 };
                 outcomes[pending.remove(&message).ok_or_else(|| connection.unexpected())?] = outcome;
             }
         }
-        Ok(outcomes)
+        Ok(())
     }
 
-    /// Gives the full name of a key's partition, chosen as Java's client does by default.
-    fn partition(&mut self, topic: &str, key: &str) -> Result<String> {
-        let topic = format!("{}{topic}", self.config.namespace);
-        if !self.partitions.contains_key(&topic) {
-            let service = &mut self.connections[0].1;
-            let request = Partitions { topic: Some(topic.clone()), request_id: Some(0) };
-            let Command::PartitionsResponse(answer) = service.ask(Command::Partitions(request))? else {
-                return Err(service.unexpected());
-            };
-            answer.error.map_or(Ok(()), |code| Err(about(&topic, server_error(code, answer.message()))))?;
-            self.partitions.insert(topic.clone(), answer.partitions());
+    /// Looks up a topic that is not there, which tries the namespace and the listener, and makes nothing.
+    pub fn check(&mut self) -> Result<()> {
+        let namespace = self.config.namespace.clone();
+        self.look_up(&format!("{namespace}wal2cdc-check")).map(drop).map_err(|error| about(&namespace, error))
+    }
+
+    /// Gives the producer for a message's partition, which is chosen as Java's client does by default.
+    fn producer(&mut self, topic: &str, message: &MessageMetadata) -> Result<Arc<Producer>> {
+        let mut partition = format!("{}{topic}", self.config.namespace);
+        if !self.topics.contains_key(topic) {
+            let partitions = self.count_partitions(&partition).map_err(|error| about(&partition, error))?;
+            self.topics.insert(topic.into(), Topic { partitions, largest: 0 });
         }
-        Ok(match self.partitions[&topic] {
-            0 => topic,
-            count => format!("{topic}-partition-{}", java_hash(key) % count),
-        })
-    }
-
-    fn producer(&mut self, partition: String, name: &str) -> Result<Producer> {
-        let known = (partition, name.to_owned());
-        if let Some(producer) = self.producers.get(&known) {
+        let count = self.topics[topic].partitions;
+        if count > 0 {
+            partition += &format!("-partition-{}", java_hash(&message.partition_key) % count);
+        }
+        // More partitions move keys, perhaps to one that has had higher ids.
+        let name = format!("{}-{count}", message.producer_name);
+        let label = format!("{partition} {name}");
+        if let Some(producer) = self.producers.get(&label) {
             return Ok(producer.clone());
         }
-        let producer = self.create_producer(&known.0, name).map_err(|error| about(&known.0, error))?;
-        Ok(self.producers.entry(known).or_insert(producer).clone())
+        let producer = self
+            .create_producer(&partition, name, label.clone())
+            .map_err(|error| about(&partition, error))?;
+        Ok(self.producers.entry(label).or_insert(Arc::new(producer)).clone())
     }
 
-    fn create_producer(&mut self, partition: &str, name: &str) -> Result<Producer> {
-        let (id, connection) = (self.producers.len() as u64, self.look_up(partition)?);
+    fn count_partitions(&mut self, topic: &str) -> Result<u32> {
+        let service = &mut self.connections[0].1;
+        let request = Partitions { topic: Some(topic.into()), request_id: Some(0) };
+        let Command::PartitionsResponse(answer) = service.ask(Command::Partitions(request))? else {
+            return Err(service.unexpected());
+        };
+        answer.error.map_or(Ok(answer.partitions()), |code| Err(server_error(code, answer.message())))
+    }
+
+    fn create_producer(&mut self, partition: &str, name: String, label: String) -> Result<Producer> {
+        self.producers_made += 1;
+        let (id, connection) = (self.producers_made, self.look_up(partition)?);
         let is_text = matches!(self.config.layout.converters.value, Converter::Json | Converter::String);
         let schema =
             Schema { name: Some("String".into()), data: Some(String::new()), kind: Some(STRING_SCHEMA) };
@@ -136,18 +194,16 @@ impl Client {
             topic: Some(partition.into()),
             producer_id: Some(id),
             request_id: Some(id),
-            producer_name: Some(name.into()),
+            producer_name: Some(name.clone()),
             schema: is_text.then_some(schema),
         };
         let broker = &mut self.connections[connection].1;
         let Command::ProducerSuccess(success) = broker.ask(Command::Producer(request))? else {
             return Err(broker.unexpected());
         };
-        Ok(Producer {
-            id,
-            connection,
-            schema_version: success.schema_version.filter(|version| !version.is_empty()),
-        })
+        let stored = success.last_sequence_id.and_then(|id| id.try_into().ok());
+        let schema_version = success.schema_version.filter(|version| !version.is_empty());
+        Ok(Producer { id, name, label, connection, schema_version, stored })
     }
 
     /// Gives the connection to the broker that serves a partition.

@@ -95,7 +95,10 @@ impl PulsarConfig {
 
 impl Auth {
     fn take(document: &mut Document) -> Result<Self> {
-        let Some(class) = document.text(AUTH_CLASS)? else { return Ok(Self::None) };
+        if document.peek(AUTH_PARAMS).is_none() && document.peek(AUTH_CLASS).is_none() {
+            return Ok(Self::None);
+        }
+        let class = document.required(AUTH_CLASS)?;
         let parsed = match class.rsplit('.').next() {
             Some("AuthenticationDisabled") => return Ok(Self::None),
             Some("AuthenticationToken") => Self::token(&document.required(AUTH_PARAMS)?),

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::io::{self, BufReader, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use openssl::error::ErrorStack;
 use openssl::ssl::{SslConnector, SslFiletype, SslMethod, SslVerifyMode};
@@ -13,6 +13,7 @@ use super::config::{Auth, PulsarConfig, Tls};
 use super::protocol::{Command, Connect, PROTOCOL_VERSION, Pong, read_frame, write_frame};
 use crate::error::{Error, Result, WAITING};
 use crate::http::{USER_AGENT, is_tls_fault};
+use crate::sink::dispatch::refusal;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// More than any command for a producer.
@@ -74,8 +75,16 @@ impl Connection {
 
     /// Gives the next answer. It fails for an error, and when the broker closes a producer.
     pub fn receive(&mut self) -> Result<Command> {
-        loop {
-            let frame = self.read().map_err(|cause| unreachable(&self.host, cause))?;
+        // Pings keep a socket from timing out.
+        let started = Instant::now();
+        while started.elapsed() < TIMEOUT {
+            let frame = self.read().map_err(|cause| match cause.kind() {
+                io::ErrorKind::UnexpectedEof => {
+                    unreachable(&self.host, "it has hung up, as it also does at a port for TLS")
+                }
+                io::ErrorKind::WouldBlock => unreachable(&self.host, "it gives no answer"),
+                _ => unreachable(&self.host, cause),
+            })?;
             match read_frame(&frame).ok_or_else(|| self.unexpected())? {
                 None => {}
                 Some(Command::Ping(_)) => self.send(Command::Pong(Pong {}))?,
@@ -86,6 +95,7 @@ impl Connection {
                 Some(command) => return Ok(command),
             }
         }
+        Err(unreachable(&self.host, "it gives no answer"))
     }
 
     /// Reads a frame. It is empty if the size is beyond belief.
@@ -107,9 +117,13 @@ impl Connection {
 pub fn server_error(code: i32, message: &str) -> Error {
     let hint = match code {
         3 | 4 => "Check the credentials, and their right to produce.",
-        11 => "Create the topic and its namespace, or let the broker create topics.",
+        11 | 17 => {
+            let hint =
+                "Check the tenant and the namespace. Create the topic, or let the broker create topics.";
+            return refusal(format!("Pulsar has no such topic. {message}").trim_end()).hint(hint);
+        }
         18 => "The topic has a schema other than the relay's: STRING for text, and none for bytes.",
-        10 | 15 | 17 | 22 | 25 => "Check the topic's name and its policies.",
+        10 | 15 | 22 | 25 => "Check the topic's name and its policies.",
         _ => return Error::transient(format!("Pulsar answers: {message}")).hint(WAITING),
     };
     Error::fatal(format!("Pulsar refuses: {message}")).hint(format!("Nothing is lost. {hint}"))

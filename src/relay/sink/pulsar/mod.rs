@@ -15,10 +15,11 @@ use self::client::Client;
 use self::config::{PREFIX, PulsarConfig, SERVICE_URL};
 use self::protocol::{KeyValue, MessageMetadata};
 use self::sequence::Sequencer;
-use super::SinkContext;
-use super::dispatch::{Limits, Service, sink_config};
+use super::dispatch::{Limits, Service, refusal, sink_config};
 use super::identity::random_id;
+use super::message::misnamed;
 use super::registry::SinkType;
+use super::{Rehearsal, SinkContext, TopicProblem};
 use crate::error::Result;
 use crate::record::Record;
 
@@ -33,6 +34,7 @@ pub const TYPE: SinkType = SinkType {
     other_names: &[],
     prefixes: &[PREFIX],
     has_exactly_once: false,
+    takes_avro: false,
     stores_position: false,
     writes_lines: false,
     configure: |document, common| sink_config::<Pulsar>(PulsarConfig::take(document, &common)?, common),
@@ -55,6 +57,8 @@ impl Service for Pulsar {
     type Config = PulsarConfig;
     type Item = Outgoing;
 
+    const HAS_TOPICS: bool = true;
+
     fn new(config: &PulsarConfig) -> Result<Self> {
         Ok(Self { config: config.clone(), sequencer: Sequencer::new(random_id()?), client: None })
     }
@@ -65,6 +69,7 @@ impl Service for Pulsar {
     }
 
     fn encode(&mut self, record: &Record, context: &SinkContext) -> Result<Option<(Outgoing, usize)>> {
+        check_name(&record.topic)?;
         let (layout, (producer_name, sequence_id)) =
             (&self.config.layout, self.sequencer.next(record, context.series()));
         let (value, headers) = (layout.value(record), layout.headers(record));
@@ -96,12 +101,36 @@ impl Service for Pulsar {
             Some((client, made, _)) => (client, made),
             None => (Client::connect(&self.config)?, Instant::now()),
         };
-        let outcomes = client.send(runs.next().unwrap_or_default())?;
+        let outcomes = client.send(runs.next().unwrap_or_default(), &mut self.sequencer)?;
         self.client = Some((client, made, Instant::now()));
         Ok(outcomes)
     }
 
-    fn check(&mut self) -> Result<()> {
-        Client::connect(&self.config).map(drop)
+    /// Drops the producers too, so that their brokers say again how far they have got.
+    fn rewind(&mut self) {
+        self.client = None;
+        self.sequencer.rewind();
     }
+
+    fn settle(&mut self) -> Result<()> {
+        self.sequencer.settle()
+    }
+
+    fn check(&mut self) -> Result<()> {
+        Client::connect(&self.config)?.check()
+    }
+
+    fn rehearse(&mut self, rehearsal: &Rehearsal) -> Result<Vec<TopicProblem>> {
+        self.check().map(|()| misnamed(rehearsal, check_name))
+    }
+}
+
+/// Refuses a name that would lead out of the namespace, to a single partition, or to one of the broker's own topics.
+fn check_name(topic: &str) -> Result<()> {
+    let is_brokers = ["__change_events", "__transaction_"].iter().any(|start| topic.starts_with(start));
+    if topic.trim().is_empty() || topic.contains('/') || topic.contains("-partition-") || is_brokers {
+        return Err(refusal(format!("\"{topic}\" cannot be the name of a Pulsar topic"))
+            .hint("A name is not empty, has neither a slash nor -partition- in it, and is none of the broker's own."));
+    }
+    Ok(())
 }

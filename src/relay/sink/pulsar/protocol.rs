@@ -97,6 +97,9 @@ message!(KeyValue { 1 key: String as string, 2 value: String as string });
 
 #[derive(Clone, PartialEq, Message)]
 pub struct ProducerSuccess {
+    /// -1 without deduplication, and for a name that the broker does not know.
+    #[prost(int64, optional, tag = 3)]
+    pub last_sequence_id: Option<i64>,
     #[prost(bytes = "vec", optional, tag = 4)]
     pub schema_version: Option<Vec<u8>>,
 }

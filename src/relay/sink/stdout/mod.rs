@@ -18,6 +18,7 @@ pub const TYPE: SinkType = SinkType {
     other_names: &[],
     prefixes: &[],
     has_exactly_once: false,
+    takes_avro: true,
     stores_position: false,
     writes_lines: true,
     configure: |_, common| {

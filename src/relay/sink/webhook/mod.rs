@@ -11,11 +11,11 @@ use self::signature::Secrets;
 use super::SinkContext;
 use super::dispatch::{Limits, Service, sink_config, some_refusal};
 use super::endpoint::{Endpoint, EndpointConfig, Names, names};
-use super::identity::{RecordId, hex, random_id};
+use super::identity::{hex, random_id};
 use super::lines::LineFormat;
 use super::registry::SinkType;
 use crate::error::{Error, Result};
-use crate::record::{Origin, Record};
+use crate::record::{Origin, Record, RecordPosition};
 
 const NAMES: Names = names!("sink.http.");
 const ID_START: &str = r#"{"id":""#;
@@ -26,6 +26,7 @@ pub const TYPE: SinkType = SinkType {
     other_names: &[],
     prefixes: &[NAMES.prefix],
     has_exactly_once: false,
+    takes_avro: false,
     stores_position: false,
     writes_lines: true,
     configure: |document, common| {
@@ -118,8 +119,9 @@ impl Service for Webhook {
         let line = self.config.format.lines(std::slice::from_ref(record));
         let mut json = Vec::with_capacity(line.len() + 64);
         self.rows += u64::from(record.origin == Origin::Table);
+        let RecordPosition { commit_lsn, index, .. } = record.position;
         let written = match record.origin {
-            Origin::Stream => write!(json, "{ID_START}{}", RecordId::of(record)),
+            Origin::Stream => write!(json, "{ID_START}{commit_lsn}:{index}:{:08x}", record.fingerprint()),
             Origin::Table => write!(json, "{ID_START}row:{:016x}:{}", self.run, self.rows),
         };
         written.expect("a vector takes all");

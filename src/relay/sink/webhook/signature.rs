@@ -18,7 +18,10 @@ pub struct Secrets(Vec<Vec<u8>>);
 
 impl Secrets {
     pub fn take(document: &mut Document) -> Result<Self> {
-        Self::parse(&document.text(SECRET)?.unwrap_or_default()).ok_or_else(|| {
+        // An empty one is more likely an unset variable than a wish for no signature.
+        let is_given = document.peek(SECRET).is_some();
+        let secrets = Self::parse(&document.text(SECRET)?.unwrap_or_default());
+        secrets.filter(|secrets| !is_given || !secrets.0.is_empty()).ok_or_else(|| {
             Error::fatal(format!("\"{SECRET}\" must be whsec_ and a key in base64"))
                 .hint("This makes one: echo whsec_$(openssl rand -base64 32)")
         })

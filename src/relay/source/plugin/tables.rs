@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use postgres_protocol::escape::escape_literal;
 use serde::Deserialize;
 use wal2cdc_core::model::TableName;
-use wal2cdc_core::plan::Relation;
+use wal2cdc_core::plan::{KeyFault, Relation};
 use wal2cdc_core::snapshot::{ENDINGS, PartRequest};
 use wal2cdc_core::transform::Delivery;
 
@@ -34,6 +34,7 @@ struct Listed {
     is_in_snapshot: bool,
     delivery: String,
     hidden_columns: Vec<String>,
+    key_fault: Option<KeyFault>,
     has_partial_moves: bool,
     fingerprint: u32,
     options: u32,
@@ -54,6 +55,7 @@ impl From<Listed> for CapturedTable {
                 _ => Delivery::Rows,
             },
             hidden_columns: listed.hidden_columns,
+            key_fault: listed.key_fault,
             has_partial_moves: listed.has_partial_moves,
             fingerprint: listed.fingerprint,
             relation: listed.relation,

@@ -99,6 +99,7 @@ impl Table {
                 is_in_snapshot: true,
                 delivery: Delivery::Rows,
                 hidden_columns,
+                key_fault: None,
                 has_partial_moves: false,
                 fingerprint: 0,
                 relation: None,

@@ -6,7 +6,7 @@ use std::borrow::Borrow;
 
 use postgres_protocol::escape::escape_identifier;
 use wal2cdc_core::model::TableName;
-use wal2cdc_core::plan::Relation;
+use wal2cdc_core::plan::{KeyFault, Relation};
 use wal2cdc_core::snapshot::Neighbour;
 use wal2cdc_core::transform::Delivery;
 
@@ -110,6 +110,7 @@ pub struct CapturedTable {
     pub delivery: Delivery,
     /// The columns that are masked or left out, whose values must not be stored or logged either.
     pub hidden_columns: Vec<String>,
+    pub key_fault: Option<KeyFault>,
     /// Whether the stream may lack some of a row whose key changes, even if the row has no TOAST value.
     pub has_partial_moves: bool,
     /// Sums up its names, its columns, its row filters and the options that shape its records.

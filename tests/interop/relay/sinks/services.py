@@ -1,6 +1,8 @@
 """Throwaway servers on loopback: OpenSearch and Pulsar themselves, and emulators of Kinesis and Pub/Sub."""
 
 import base64
+import contextlib
+import functools
 import hashlib
 import hmac
 import os
@@ -236,16 +238,21 @@ class Pulsar(Service):
     def schema(self, topic: str) -> str:
         return str(ask(self.admin_port, "GET", f"/admin/v2/schemas/public/default/{topic}/schema")["type"])
 
+    def limit_size(self, topic: str, size: int) -> None:
+        """Policies take effect in their order, some time after they show. So another is set and awaited after it."""
+        for policy in ("maxMessageSize", "maxProducers"):
+            path = f"/admin/v2/persistent/public/default/{topic}/{policy}"
+            ask(self.admin_port, "POST", path, size)
+            wait_until(functools.partial(lambda path: ask(self.admin_port, "GET", path) == size, path), policy)
+
     def read(self, topic: str) -> Iterator[Message]:
         client = pulsar.Client(self.url, logger=pulsar.ConsoleLogger(pulsar.LoggerLevel.Error))
-        try:
+        with contextlib.closing(client):
             for number, partition in enumerate(client.get_topic_partitions(topic)):
                 reader = client.create_reader(partition, pulsar.MessageId.earliest)
                 while reader.has_message_available():
                     it = reader.read_next(int(DEADLINE * 1000))
                     yield Message(it.partition_key(), it.data(), it.properties(), number)
-        finally:
-            client.close()
 
 
 def _token(secret: bytes) -> str:

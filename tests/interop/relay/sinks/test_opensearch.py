@@ -103,28 +103,58 @@ def test_a_document_that_the_mapping_refuses_stops_the_relay_or_becomes_a_dead_l
 
 
 @pytest.mark.parametrize(
-    ("schema", "change", "cause"),
+    ("schema", "cause"),
     [
-        ("CREATE TABLE t (id int)", "INSERT INTO t VALUES (1)", "a document needs a key"),
+        ("CREATE TABLE t (id int, code int); ALTER TABLE t REPLICA IDENTITY FULL", "has none"),
+        ("CREATE TABLE t (id int PRIMARY KEY DEFERRABLE, code int); ALTER TABLE t REPLICA IDENTITY FULL", "deferrable"),
         (
-            "CREATE TABLE t (id int PRIMARY KEY) PARTITION BY LIST (id);"
-            "CREATE TABLE t1 PARTITION OF t FOR VALUES IN (1); CREATE TABLE t2 PARTITION OF t DEFAULT",
-            "TRUNCATE t1",
-            "the index does not tell its rows",
-        ),
-        (
-            TABLE,
-            "INSERT INTO t VALUES (1); CREATE TABLE u (id int PRIMARY KEY); INSERT INTO u VALUES (1)",
-            "would share",
+            "CREATE TABLE t (id int PRIMARY KEY, code int NOT NULL UNIQUE);"
+            "ALTER TABLE t REPLICA IDENTITY USING INDEX t_code_key",
+            "its deletes lack",
         ),
     ],
+    ids=["missing", "deferrable", "unlogged"],
 )
-def test_what_an_index_cannot_follow_stops_the_relay(db, indexing, prefix, schema, change, cause):
+def test_a_key_that_cannot_stand_for_its_row_is_refused(db, indexing, opensearch, prefix, plugin, schema, cause):
+    relay = indexing({"decoding.plugin": plugin}).start()
+    relay.catch_up()
     db.sql(schema)
+    published = "SELECT FROM pg_publication_tables WHERE tablename = 't'"
+    relay.until(lambda: plugin == "wal2cdc" or db.sql(published), "the table to be published")
+    assert cause in relay.call("check").stdout
+    db.sql("INSERT INTO t VALUES (1, 2)")
+    assert relay.wait() == 1 and cause in relay.log().splitlines()[-1]
+    assert opensearch.documents(f"{prefix}.public.t") == {}
+
+
+def test_a_truncate_of_one_partition_is_refused(db, indexing, opensearch, prefix):
+    db.sql("CREATE TABLE t (id int PRIMARY KEY) PARTITION BY LIST (id); CREATE TABLE t2 PARTITION OF t DEFAULT")
+    db.sql("CREATE TABLE t1 PARTITION OF t FOR VALUES IN (1); INSERT INTO t VALUES (2)")
+    relay = indexing().start()
+    relay.catch_up()
+    db.sql("TRUNCATE t1")
+    assert relay.wait() == 1 and "the index does not tell its rows" in relay.log().splitlines()[-1]
+    assert list(opensearch.documents(f"{prefix}.public.t")) == ["2"]
+
+
+def test_an_index_outlasts_a_rename_and_never_takes_a_second_table(db, indexing, opensearch, prefix):
+    db.sql(f"{TABLE}; INSERT INTO t VALUES (1)")
     relay = indexing({"sink.opensearch.index": prefix}).start()
     relay.catch_up()
-    db.sql(change)
-    assert relay.wait() == 1 and cause in relay.log().splitlines()[-1]
+    db.sql("INSERT INTO t VALUES (2); ALTER TABLE t RENAME TO renamed; INSERT INTO renamed VALUES (3)")
+    relay.catch_up()
+    db.sql("CREATE TABLE other (id int PRIMARY KEY); TRUNCATE other; INSERT INTO other VALUES (4)")
+    assert relay.wait() == 1 and "would share" in relay.log().splitlines()[-1]
+    assert "would share" in relay.refusal()
+    assert opensearch.documents(prefix).keys() == {"1", "2", "3"}
+
+
+def test_a_fault_of_the_whole_index_makes_no_dead_letters(db, indexing, opensearch, prefix, tmp_path):
+    db.sql(f"{TABLE}; INSERT INTO t VALUES (1)")
+    for name in "ab":
+        opensearch.ask("PUT", f"/{prefix}-{name}", {"aliases": {f"{prefix}.public.t": {}}})
+    relay = indexing({"errors.tolerance": "all", "errors.deadletterqueue.path": str(tmp_path / "letters")})
+    assert "write index" in relay.refusal() and not (tmp_path / "letters").exists()
 
 
 def test_check_finds_a_shared_index_and_a_server_of_another_kind(db, indexing, receiver):

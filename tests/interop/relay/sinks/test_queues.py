@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from harness import Slot, parse_json, wait_until
+from harness import Slot, parse_json
 from interop.relay import servers
 from interop.relay.sinks import layouts
 from interop.relay.sinks.services import NO_CLOUD
@@ -49,16 +49,44 @@ def test_a_key_beyond_the_limit_is_hashed(db, queue, relay_into, prefix):
 
 
 @pytest.mark.parametrize("queue", ["kinesis", "pubsub"], indirect=True)
-def test_a_missing_topic_stops_the_relay_and_is_no_dead_letter(db, queue, relay_into, prefix, tmp_path):
+def test_a_missing_topic_stops_the_relay_until_it_is_made(db, queue, relay_into, prefix):
     db.sql("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)")
-    letters = {"errors.tolerance": "all", "errors.deadletterqueue.path": str(tmp_path / "letters")}
-    relay = relay_into(settings_of(db, queue) | letters)
+    relay = relay_into(settings_of(db, queue))
     said = relay.refusal()
-    assert f"{prefix}.public.t" in said and "the relay makes none" in said
-    assert NO_CLOUD["AWS_SECRET_ACCESS_KEY"] not in said and not (tmp_path / "letters").exists()
+    assert f"{prefix}.public.t" in said and "the relay makes none" in said.splitlines()[-1]
+    assert NO_CLOUD["AWS_SECRET_ACCESS_KEY"] not in said
     queue.create(f"{prefix}.public.t")
     relay.start().catch_up()
     assert ids(queue, f"{prefix}.public.t") == [1]
+
+
+def test_a_route_that_the_queue_cannot_have_is_a_dead_letter(db, queue, relay_into, prefix, tmp_path):
+    db.sql("CREATE TABLE outbox (id serial PRIMARY KEY, aggregatetype text, aggregateid text, payload text)")
+    queue.create(prefix)
+    settings = {"outbox.table": "public.outbox", "outbox.route.topic.replacement": "${routedByValue}"}
+    settings |= {"errors.tolerance": "all", "errors.deadletterqueue.path": str(tmp_path / "letters")}
+    relay = relay_into(settings_of(db, queue) | settings).start()
+    relay.catch_up()
+    routes = [None, "a/b", "__change_events", prefix]
+    db.sql("INSERT INTO outbox (aggregatetype, aggregateid, payload) SELECT unnest(%s::text[]), 'k', 'p'", routes)
+    relay.catch_up()
+    letters = (tmp_path / "letters").read_text().splitlines()
+    assert [json.loads(letter)["topic"] for letter in letters] == ["", *routes[1:3]]
+    assert len(list(queue.read(prefix))) == 1
+
+
+@pytest.mark.parametrize(
+    ("queue", "settings", "cause"),
+    [
+        ("pubsub", {"heartbeat.interval.ms": 1000}, "topic.heartbeat.prefix"),
+        ("pulsar", {"sink.pulsar.namespace": "nope"}, "public/nope"),
+        ("pulsar", {"sink.pulsar.client.listenerName": "nope"}, "nope"),
+    ],
+    indirect=["queue"],
+)
+def test_check_finds_settings_that_cannot_work(db, queue, relay_into, settings, cause):
+    done = relay_into(settings_of(db, queue) | settings).call("check")
+    assert done.returncode == 1 and cause in done.stdout, done
 
 
 def test_check_tries_the_queue(db, queue, relay_into, prefix):
@@ -136,16 +164,49 @@ def test_pulsar_drops_a_replay_but_not_a_restored_servers_changes(new_cluster, p
     assert ids(pulsar, topic)[500:] == [-1]
 
 
-def test_a_record_that_a_pulsar_topic_has_refused_is_no_repeat_once_the_limit_is_raised(db, pulsar, relay_into, prefix):
-    db.sql("CREATE TABLE t (id int PRIMARY KEY, note text); INSERT INTO t VALUES (0)")
+def test_pulsar_loses_nothing_of_a_transaction_that_comes_back_with_other_records(db, pulsar, relay_into, prefix):
+    db.sql("CREATE TABLE other (id int PRIMARY KEY); CREATE TABLE t (id int PRIMARY KEY)")
+    db.sql("""SELECT wal2cdc.create_feed('cdc', '{"skipped.operations": "d"}')""")
+    relay, topic = relay_into(settings_of(db, pulsar) | {"snapshot.mode": "no_data"}), f"{prefix}.public.t"
+    db.sql("SELECT pg_copy_logical_replication_slot('cdc', 'earlier')")
+    db.sql("INSERT INTO other SELECT generate_series(1, 50); INSERT INTO t VALUES (1), (2); DELETE FROM t")
+    relay.start().catch_up()
+    relay.stop()
+
+    Slot(db, "cdc").wait_until_free()
+    db.sql("SELECT pg_drop_replication_slot('cdc'), pg_copy_logical_replication_slot('earlier', 'cdc')")
+    db.sql("""SELECT wal2cdc.alter_feed('cdc', '{"skipped.operations": null, "table.include.list": "public.t"}')""")
+    assert relay.call("reset").returncode == 0
+    relay.start().catch_up()
+    assert [parse_json(it.data)["op"] for it in pulsar.read(topic) if it.data][-2:] == ["d", "d"]
+
+
+def test_pulsar_loses_nothing_when_keys_move_to_new_partitions(db, pulsar, relay_into, prefix):
+    db.sql("CREATE TABLE t (id int PRIMARY KEY)")
+    pulsar.create(topic := f"{prefix}.public.t")
+    relay = relay_into(settings_of(db, pulsar) | {"snapshot.mode": "no_data"})
+    db.create_slot("earlier")
+    db.sql("INSERT INTO t SELECT generate_series(1, 100)")
+    for partitions in (5, 6):
+        ask(pulsar.admin_port, "POST", f"/admin/v2/persistent/public/default/{topic}/partitions", partitions)
+        db.sql("SELECT pg_copy_logical_replication_slot('earlier', 'cdc')")
+        relay.start().catch_up()
+        relay.stop()
+        Slot(db, "cdc").wait_until_free()
+        db.sql("SELECT pg_drop_replication_slot('cdc')")
+        assert relay.call("reset").returncode == 0
+    assert sorted(ids(pulsar, topic)) == sorted([*range(1, 101)] * 2)
+
+
+@pytest.mark.parametrize("first_note", ["", "x" * 4000], ids=["never as large", "limit lowered"])
+def test_a_record_that_a_pulsar_topic_has_refused_is_no_repeat_later(db, pulsar, relay_into, prefix, first_note):
+    db.sql("CREATE TABLE t (id int PRIMARY KEY, note text); INSERT INTO t VALUES (0, %s)", first_note)
     relay, topic = relay_into(settings_of(db, pulsar)).start(), f"{prefix}.public.t"
     relay.catch_up()
-    limit = f"/admin/v2/persistent/public/default/{topic}/maxMessageSize"
-    ask(pulsar.admin_port, "POST", limit, 2000)
-    relay.until(lambda: ask(pulsar.admin_port, "GET", limit), "the limit")
+    pulsar.limit_size(topic, 2000)
     db.sql("INSERT INTO t VALUES (1, ''), (2, repeat('x', 3000)), (3, '')")
     assert relay.wait() == 1 and "maximum message size" in relay.log()
-    ask(pulsar.admin_port, "DELETE", limit)
-    wait_until(lambda: not ask(pulsar.admin_port, "GET", limit), "the limit to go")
+    pulsar.limit_size(topic, 9000)
     relay.start().catch_up()
-    assert ids(pulsar, topic)[-2:] == [2, 3]
+    found = ids(pulsar, topic)
+    assert found[-2:] == [2, 3] and (first_note or found == [0, 1, 2, 3])

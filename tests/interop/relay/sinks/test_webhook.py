@@ -106,6 +106,13 @@ def test_a_wrong_address_or_login_stops_the_relay_and_shows_no_secret(receiver, 
         assert not elsewhere.requests and not (tmp_path / "letters").exists()
 
 
+def test_a_refusal_that_echoes_the_request_shows_no_secret(receiver, relay_into):
+    receiver.script = lambda it: Answer(400, f"cannot take {it.path} {it.headers['Authorization']}".encode())
+    settings = {"url": f"{receiver.url}/hush2?token=hush3", "header.Authorization": "Bearer hush4"}
+    said = relay_into({f"sink.http.{name}": value for name, value in settings.items()}).refusal()
+    assert "cannot take" in said and "hush" not in said
+
+
 def test_the_refused_records_of_a_batch_alone_become_dead_letters(db, receiver, relay_into, tmp_path):
     receiver.script = refuse_bad
     letters = {"errors.tolerance": "all", "errors.deadletterqueue.path": str(tmp_path / "letters")}
@@ -183,3 +190,24 @@ def test_the_position_in_a_table_outlives_the_relays_disk(db, copy, receiver, re
     Slot(db, "cdc").wait_until_free()
     db.sql("SELECT pg_drop_replication_slot('cdc')")
     assert "is missing" in second.refusal()
+
+
+def test_the_position_table_notices_another_server_and_check_tries_its_rights(new_db, copy, receiver, relay_into):
+    copy.sql("CREATE ROLE keeper LOGIN")
+    place = {"hostname": copy.cluster.host, "port": copy.cluster.port, "user": "keeper", "dbname": copy.name}
+    settings = {f"sink.position.postgres.{name}": value for name, value in place.items()}
+    relay = relay_into(settings | {"sink.http.url": receiver.url, "sink.position.name": "shop"})
+    assert "GRANT CREATE ON DATABASE" in relay.call("check").stdout
+    copy.sql(f"GRANT CREATE ON DATABASE {copy.name} TO keeper")
+    relay.start().catch_up()
+    copy.sql("DROP SCHEMA wal2cdc_relay CASCADE")
+    relay.catch_up()
+    relay.stop()
+    copy.sql("REVOKE UPDATE ON wal2cdc_relay.sink_positions FROM keeper")
+    assert "GRANT SELECT, INSERT, UPDATE" in relay.call("check").stdout
+    copy.sql("GRANT UPDATE ON wal2cdc_relay.sink_positions TO keeper")
+
+    Slot(relay.db, "cdc").wait_until_free()
+    relay.db.sql("SELECT pg_drop_replication_slot('cdc')")
+    relay.settings["database.dbname"] = new_db().name
+    assert "is missing" in relay.refusal()

@@ -170,6 +170,7 @@ impl Tables {
                         is_in_snapshot,
                         delivery: plan.delivery(settings, host),
                         hidden_columns: columns.filter(|name| !in_clear.contains(&name.as_str())).collect(),
+                        key_fault: plan.key_fault,
                         has_partial_moves: snapshot::has_partial_moves(settings, plan),
                         fingerprint: self.fingerprint(&readable, &facts)?,
                         relation: plan.relation.clone().map(|relation| {

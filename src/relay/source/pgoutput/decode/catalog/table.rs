@@ -75,6 +75,7 @@ pub struct Index {
     pub name: String,
     pub is_primary: bool,
     pub is_identity: bool,
+    pub is_deferrable: bool,
     pub columns: Vec<i16>,
     pub key_count: usize,
     pub writer: u32,
@@ -186,6 +187,7 @@ impl TableQuery<'_> {
         ));
         let indexes = list(
             "SELECT (SELECT relname FROM pg_class WHERE oid = indexrelid) AS name, indisprimary AS is_primary, \
+             NOT indimmediate AS is_deferrable, \
              CASE c.relreplident WHEN 'd' THEN indisprimary AND indimmediate WHEN 'i' THEN indisreplident \
              ELSE false END AS is_identity, indkey::int2[] AS columns, indnkeyatts AS key_count, \
              i.xmin::text::int8 AS writer FROM pg_index i WHERE indrelid = c.oid AND indisunique AND indisvalid",

@@ -19,6 +19,7 @@ impl Sources<'_> {
             name: index.name.clone(),
             is_primary: index.is_primary,
             is_replica_identity: index.is_identity,
+            is_deferrable: index.is_deferrable,
             columns: index.columns.clone(),
             key_count: index.key_count,
         });
@@ -30,6 +31,7 @@ impl Sources<'_> {
         Keys {
             primary_key: positions(&keys.primary_key),
             unique_key: positions(&keys.unique_key),
+            has_deferrable_key: keys.has_deferrable_key,
             identity: match &keys.identity {
                 Identity::Columns(logged) => Identity::Columns(positions(logged)),
                 other => other.clone(),
@@ -121,6 +123,7 @@ impl Sources<'_> {
         let positions =
             |names: &[String]| names.iter().filter_map(|name| self.position(name)).collect::<Vec<_>>();
         table.primary_key = positions(&self.primary_key(description));
+        table.has_deferrable_key = self.present_keys().has_deferrable_key;
         table.unique_key = description.keys.as_ref().map(|keys| positions(&keys.unique)).unwrap_or_default();
         table.identity =
             self.identity((!self.relation.logs_whole_row()).then(|| self.relation.logged()).as_deref());

@@ -44,7 +44,9 @@ pub fn routes(config: &Config, source: &dyn Source) -> Result<Routes> {
     let Some(reader) = source.table_reader() else { return Ok(Routes::default()) };
     let settings = config.source.plugin.settings(&config.source.slot)?;
     let mut connection = Connection::open(&config.source.database, Mode::Sql)?;
-    let tables = reader.tables(&mut connection);
+    let tables = connection
+        .begin("ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        .and_then(|()| reader.tables(&mut connection));
     connection.close();
     let sent = tables?.into_iter().filter(|table| table.delivery == Delivery::Rows);
     let mut tables = BTreeSet::new();

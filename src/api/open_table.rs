@@ -1,7 +1,7 @@
 //! A table that a snapshot is reading, and the events that wait for the query to take them.
 
 use wal2cdc_core::Result;
-use wal2cdc_core::encode::MessageSink;
+use wal2cdc_core::encode::{MessageSink, Row};
 use wal2cdc_core::options::Settings;
 use wal2cdc_core::plan::Plan;
 use wal2cdc_core::template::PreparedPlan;
@@ -46,8 +46,8 @@ impl OpenTable {
         Ok(Some(Box::new(Self { scan, plan, row: Vec::new(), places: None })))
     }
 
-    /// Takes the next row that the publications admit. False at the end of the table.
-    pub fn fetch(&mut self, memory: &mut MemoryContext) -> bool {
+    /// Takes the next row that the publications and the shard admit. False at the end of the table.
+    pub fn fetch(&mut self, memory: &mut MemoryContext, settings: &Settings, server: &mut Server) -> bool {
         loop {
             let row = match self.places.as_mut().map(Iterator::next) {
                 None => self.scan.next(),
@@ -58,10 +58,11 @@ impl OpenTable {
                 },
             };
             let Some(row) = row else { return false };
-            if memory.scope(|| self.plan.takes_existing(row)) {
+            if memory.scope(|| self.plan.takes_row(Row::Heap(row), settings, server)) {
                 row.clone_into(&mut self.row);
                 return true;
             }
+            server.free_memory();
         }
     }
 }

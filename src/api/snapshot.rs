@@ -166,7 +166,7 @@ impl SnapshotReader {
             let open =
                 || OpenTable::open(&listed, snapshot, self.encoder.settings(), &self.server, &|_, _| Ok(()));
             let Some(mut source) = self.memory.scope(open)? else { continue };
-            if source.fetch(&mut self.memory) {
+            if source.fetch(&mut self.memory, self.encoder.settings(), &mut self.server) {
                 return Ok(Some(source));
             }
             source.scan.end();
@@ -198,7 +198,7 @@ impl SnapshotReader {
     /// Sends the held row, and holds the one after it.
     fn advance(&mut self, mut source: Box<OpenTable>) -> Result<Option<Box<OpenTable>>> {
         std::mem::swap(&mut self.row, &mut source.row);
-        if source.fetch(&mut self.memory) {
+        if source.fetch(&mut self.memory, self.encoder.settings(), &mut self.server) {
             let mark = self.mark_before(Neighbour::SameTable);
             self.encode(&source.plan, mark)?;
             return Ok(Some(source));

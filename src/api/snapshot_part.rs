@@ -135,7 +135,8 @@ impl PartReader {
         if request.options.is_some_and(|expected| expected != sums.all) {
             return Err(options_changed());
         }
-        let (server, snapshot, mut memory) = (Server::new(), Snapshot::of_query(), MemoryContext::for_rows());
+        let (mut server, snapshot, mut memory) =
+            (Server::new(), Snapshot::of_query(), MemoryContext::for_rows());
         let check = |table: &LockedTable, plan: &Plan| {
             // The places come from a query that named the table.
             if (&plan.leaf().schema, &plan.leaf().table) != (&request.name.0, &request.name.1) {
@@ -167,7 +168,11 @@ impl PartReader {
                 places.sort_unstable();
                 places.into_iter()
             });
-            if source.fetch(&mut memory) { held = Some(source) } else { source.scan.end() }
+            if source.fetch(&mut memory, &settings, &mut server) {
+                held = Some(source)
+            } else {
+                source.scan.end()
+            }
         }
 
         let mut encoder = Encoder::new(settings, &databases::current_name(), server.encoding());
@@ -204,7 +209,7 @@ impl PartReader {
     /// Sends the held row, and holds the one after it.
     fn advance(&mut self, mut source: Box<OpenTable>) -> Result<Option<Box<OpenTable>>> {
         std::mem::swap(&mut self.row, &mut source.row);
-        let goes_on = source.fetch(&mut self.memory);
+        let goes_on = source.fetch(&mut self.memory, self.encoder.settings(), &mut self.server);
         let mark = match self.previous {
             None => INCREMENTAL,
             Some(previous) if goes_on => mark(previous, Neighbour::SameTable),

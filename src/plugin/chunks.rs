@@ -64,7 +64,7 @@ pub fn send(
         chunk.tuples().try_for_each(|tuple| {
             host.free_memory();
             let io = &mut Io { host: &host, sink: &mut *io.sink };
-            memory.scope(|| match plan.takes_existing(tuple) {
+            memory.scope(|| match plan.takes_row(Row::Heap(tuple), encoder.settings(), io.host) {
                 true => encoder.read(plan, Row::Heap(tuple), snapshot::INCREMENTAL, at, io),
                 false => Ok(()),
             })

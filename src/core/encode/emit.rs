@@ -9,11 +9,11 @@ use super::render::{MarkedRecord, answer, render};
 use super::subject::Subject;
 use super::transaction::{Transaction, TransactionState};
 use super::values::{ColumnFault, ValueBuffers, Values};
-use super::{Io, oversize, variant};
+use super::{Io, oversize, shard, variant};
 use crate::error::{Error, Fault, Result};
 use crate::host::Host;
-use crate::options::Settings;
-use crate::record::{RecordKind, Variant};
+use crate::options::{Settings, Shard};
+use crate::record::{RecordKind, Side, Variant};
 use crate::template::{Template, TemplateCache};
 
 /// Finds each record's template and fills it. It keeps only caches and buffers.
@@ -161,6 +161,23 @@ impl Emitter {
         let plan = subject.change.map(|change| change.plan);
         let found = self.templates.find(plan, subject.custom, subject.kind, host, answer);
         found.map_err(|error| failed.map_or(EmitError::Template(error), EmitError::Value))
+    }
+
+    /// Whether the shard has the key on this side of the change. `out` is left as it was.
+    pub fn has_key(
+        &mut self,
+        shard: Shard,
+        change: &Change,
+        side: Side,
+        out: &mut Vec<u8>,
+        host: &dyn Host,
+    ) -> bool {
+        shard::has_key(
+            shard,
+            change,
+            side,
+            &mut Values::new(out, &mut self.buffers, Some(change), &self.settings, host),
+        )
     }
 
     /// Whether a column's old and new values give different JSON. `out` is left as it was.

@@ -104,7 +104,7 @@ impl<'a> Facts<'a> {
                 out.extend_from_slice(b"\\\"]");
                 out.extend(quote);
             }
-            Fact::Ordinal => json::integer(out, state.events),
+            Fact::Ordinal => json::integer(out, state.ordinal()),
             Fact::RecordIndex => json::integer(out, state.records),
             Fact::LastEvent | Fact::LastRecord => {
                 let marks = if fact == Fact::LastEvent {

@@ -53,11 +53,24 @@ impl Encoder {
                     self.message_event(message, at, io)?;
                 }
             }
-            _ if is_wanted() => self.message_event(message, at, io)?,
+            _ if is_wanted() => {
+                if !self.passes_message_on(at, io)? {
+                    self.message_event(message, at, io)?;
+                }
+            }
             _ if message.transactional => self.stream.note_filtered(at, io)?,
             _ => {}
         }
         Ok(())
+    }
+
+    /// Leaves a message to the first shard, and says whether that is another.
+    pub(super) fn passes_message_on(&mut self, at: Position, io: &mut Io) -> Result<bool> {
+        let is_others = self.settings.shard.is_some_and(|shard| !shard.has(b""));
+        if is_others {
+            self.stream.pass_over(at, io)?;
+        }
+        Ok(is_others)
     }
 
     fn set_context(&mut self, content: &[u8], at: Position, io: &mut Io) {

@@ -21,6 +21,7 @@ mod row;
 mod row_events;
 mod rows;
 mod schema_change;
+mod shard;
 mod stream;
 mod subject;
 #[cfg(test)]

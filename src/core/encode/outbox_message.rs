@@ -87,6 +87,9 @@ impl Encoder {
             .ok()
             .filter(|fields| fields.len() <= MAX_FIELDS);
         let Some(fields) = fields else {
+            if self.passes_message_on(at, io)? {
+                return Ok(None);
+            }
             return Ok(Some(Error::option(
                 format!(
                     "an outbox message with the prefix {} is no JSON object, and is sent as a plain message",
@@ -107,7 +110,7 @@ impl Encoder {
                     &self.settings,
                     io.host,
                 )?;
-                let plan = Rc::new(PreparedPlan::from(plan));
+                let plan = Rc::new(PreparedPlan::new(plan, &self.settings, io.host));
                 self.outbox_plans.insert(signature, Rc::clone(&plan), plan.bytes());
                 plan
             }
@@ -115,9 +118,9 @@ impl Encoder {
         let kind = if message.transactional { RecordKind::Create } else { RecordKind::Read };
         let (mut events, spans) = self.row_events(at);
         let change = deform(&plan, None, Some(Row::Values(&row)), spans)?;
-        match events.send(kind, change, &[], io) {
+        match events.row(kind, change, io) {
             Err(error) if error.code == Code::InvalidOption => Ok(Some(error)),
-            sent => sent.map(|_| None),
+            sent => sent.map(|()| None),
         }
     }
 }

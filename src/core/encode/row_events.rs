@@ -9,7 +9,7 @@ use crate::error::{Code, Error, Result};
 use crate::host::Host;
 use crate::model::{Identity, Operation};
 use crate::options::{Format, KeyChange, MissingImage, Settings};
-use crate::record::RecordKind;
+use crate::record::{RecordKind, Side};
 
 /// Sends the events of one row change.
 pub struct RowEvents<'a> {
@@ -48,6 +48,28 @@ impl<'a> RowEvents<'a> {
         self.stream.event(&subject, &plan.collection, io)
     }
 
+    /// Sends an event that has a new row, unless that is another shard's.
+    #[inline]
+    pub fn row(&mut self, kind: RecordKind, change: Change, io: &mut Io) -> Result<()> {
+        self.if_own(&change, Side::After, io, |events, io| events.send(kind, change, &[], io).map(drop))
+    }
+
+    #[inline(always)]
+    fn if_own(
+        &mut self,
+        change: &Change,
+        side: Side,
+        io: &mut Io,
+        send: impl FnOnce(&mut RowEvents, &mut Io) -> Result<()>,
+    ) -> Result<()> {
+        let Some(shard) = self.settings.shard else { return send(self, io) };
+        let (settings, warnings, at) = (self.settings, &mut *self.warnings, self.at);
+        let send = |stream: &mut RecordStream, io: &mut Io| {
+            send(&mut RowEvents { settings, stream, warnings, at }, io)
+        };
+        self.stream.for_shard(shard, (change, side), at, io, send)
+    }
+
     /// Sends an update: as one event, as a delete and a create where the key changes, or not at all.
     #[inline]
     pub fn update(&mut self, change: Change, io: &mut Io) -> Result<()> {
@@ -59,7 +81,7 @@ impl<'a> RowEvents<'a> {
                 self.delete([RecordKind::MovedDelete, RecordKind::MovedTombstone], change, io)?;
             }
             if !settings.skipped.create {
-                self.send(RecordKind::MovedCreate, change, &[], io)?;
+                self.row(RecordKind::MovedCreate, change, io)?;
             }
             return Ok(());
         }
@@ -70,11 +92,20 @@ impl<'a> RowEvents<'a> {
         {
             return self.skip(Operation::Update, io);
         }
-        self.send(RecordKind::Update, change, &[], io).map(drop)
+        self.row(RecordKind::Update, change, io)
     }
 
-    /// Sends a delete, and its tombstone if the settings have them.
-    pub fn delete(&mut self, [event, tombstone]: [RecordKind; 2], change: Change, io: &mut Io) -> Result<()> {
+    /// Sends a delete, and its tombstone if the settings have them, unless its row is another shard's.
+    pub fn delete(&mut self, kinds: [RecordKind; 2], change: Change, io: &mut Io) -> Result<()> {
+        self.if_own(&change, Side::Before, io, |events, io| events.send_delete(kinds, change, io))
+    }
+
+    fn send_delete(
+        &mut self,
+        [event, tombstone]: [RecordKind; 2],
+        change: Change,
+        io: &mut Io,
+    ) -> Result<()> {
         let sent = self.send(event, change, &[], io)?;
         if self.settings.tombstones && self.settings.format == Format::Record {
             // A tombstone whose delete was dropped stands in for it.

@@ -30,7 +30,7 @@ impl Encoder {
         }
         let (mut events, spans) = self.row_events(at);
         let change = deform(plan, old, Some(new), spans)?.checked(io.host);
-        events.send(RecordKind::Create, change, &[], io).map(drop)
+        events.row(RecordKind::Create, change, io)
     }
 
     /// Sends a row of a snapshot or backfill. `mark` is its `source.snapshot`. Unlike a change from the WAL, a heap

@@ -12,8 +12,8 @@ use super::transaction::TransactionState;
 use super::{Control, Io, Position, Transaction};
 use crate::error::Result;
 use crate::host::{Encoding, Host};
-use crate::options::Settings;
-use crate::record::RecordKind;
+use crate::options::{Settings, Shard};
+use crate::record::{RecordKind, Side};
 
 /// A block's STREAM_START waits for its first record, so that a filtered block sends nothing.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -82,6 +82,7 @@ impl RecordStream {
     }
 
     pub fn begin(&mut self, transaction: Transaction) {
+        self.state.shard = self.settings.shard.filter(|_| transaction.commit_lsn == Some(0));
         self.transaction = transaction;
         self.state.reset();
         self.outgoing.discard();
@@ -194,6 +195,30 @@ impl RecordStream {
         } else {
             Ok(())
         }
+    }
+
+    /// Runs `send` if the key on this side is the shard's. Even a record that a transform drops takes its ordinal, since
+    /// the other shards cannot know of that.
+    #[inline(never)]
+    pub fn for_shard(
+        &mut self,
+        shard: Shard,
+        (change, side): (&Change, Side),
+        at: Position,
+        io: &mut Io,
+        send: impl FnOnce(&mut Self, &mut Io) -> Result<()>,
+    ) -> Result<()> {
+        if !self.emitter.has_key(shard, change, side, self.outgoing.draft().0, io.host) {
+            return self.pass_over(at, io);
+        }
+        let ordinal = self.state.events + 1;
+        send(self, io).map(|()| self.state.events = ordinal)
+    }
+
+    /// Notes another shard's event. It takes its ordinal here too, so that no two shards give the same.
+    pub fn pass_over(&mut self, at: Position, io: &mut Io) -> Result<()> {
+        self.state.events += 1;
+        if self.transaction.xid.is_some() { self.note_filtered(at, io) } else { Ok(()) }
     }
 
     /// Whether a column's old and new values give different JSON. Nothing is sent.

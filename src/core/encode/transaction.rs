@@ -5,6 +5,7 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use crate::json;
+use crate::options::Shard;
 
 /// What the server says about a transaction.
 #[derive(Clone, Default)]
@@ -31,6 +32,8 @@ pub struct Position {
 pub struct TransactionState {
     pub events: u64,
     pub records: u64,
+    /// In a snapshot, whose shards each count only their own rows: the one whose ordinals to take.
+    pub shard: Option<Shard>,
     /// Whether transaction metadata's BEGIN was sent.
     pub began: bool,
     pub total_order: u64,
@@ -47,6 +50,12 @@ impl TransactionState {
         (self.events, self.records, self.began, self.total_order) = (0, 0, false, 0);
         self.collections.clear();
         self.contexts.clear();
+    }
+
+    /// Gives the newest event's ordinal.
+    #[inline]
+    pub fn ordinal(&self) -> u64 {
+        self.shard.map_or(self.events, |shard| shard.interleave(self.events))
     }
 
     pub fn count(&mut self, collection: &Rc<str>) {

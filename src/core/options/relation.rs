@@ -19,6 +19,9 @@ impl Settings {
         if !self.transforms.is_empty() {
             return refuse("a transform");
         }
+        if self.shard.is_some() {
+            return refuse("option \"shard\"");
+        }
         if self.unseen != Operations::default() {
             return refuse("option \"skipped.operations\"");
         }

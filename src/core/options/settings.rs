@@ -13,6 +13,7 @@ use super::naming::{MAX_TOPIC_BYTES, Naming};
 use super::publications::Publications;
 use super::reader::{OptionReader, OptionValue, contradiction};
 use super::reselect::Reselect;
+use super::shard::Shard;
 use super::transforms::{self, Transform, TransformStep};
 use super::values::{ImageModes, ValueModes};
 use super::{MAX_BATCH_BYTES, MAX_EVENT_BYTES};
@@ -68,6 +69,7 @@ pub struct Settings {
     pub via_partition_root: bool,
     pub via_inheritance_root: bool,
     pub match_partitions: bool,
+    pub shard: Option<Shard>,
     pub skipped: Operations,
     /// The skipped operations that do not even make a transaction count as filtered: Debezium leaves the ones
     /// that were listed out of its publication.
@@ -166,6 +168,7 @@ impl Settings {
             via_partition_root: flag("publish.via.partition.root")?,
             via_inheritance_root: flag("publish.via.inheritance.root")?,
             match_partitions: flag("table.list.matches.partitions")?,
+            shard: r.lenient(|| Shard::read(r))?,
             skipped: r.lenient(|| r.skipped_operations())?,
             unseen: r.lenient(|| Operations::read(&r.or("skipped.operations", "")))?,
             skip_unchanged: flag("skip.messages.without.change")?,

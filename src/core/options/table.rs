@@ -143,6 +143,7 @@ pub static OPTIONS: &[Spec] = &[
     boolean("publish.via.partition.root", "true", "Sends a partition's rows under the root table's name and column order.").debezium("false"),
     boolean("publish.via.inheritance.root", "false", "Captures children by inheritance under their topmost parent's name, with its columns."),
     boolean("table.list.matches.partitions", "true", "Whether the table lists also go by the name of a partition that is sent under its root.").debezium("false"),
+    option("shard", Text, "", "Takes only one share of the keys, such as 2/4 for the second of four."),
     option("skipped.operations", List, "none", "Operations to leave out: c, u, d and t, or none.").debezium("t").flink("t"),
     boolean("skip.messages.without.change", "false", "Leaves out updates that change no sent column. Needs REPLICA IDENTITY FULL."),
     boolean("tombstones.on.delete", "true", "With format=record, follows each delete with a null value for its key.").flink("false"),

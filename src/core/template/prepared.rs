@@ -19,6 +19,8 @@ pub struct PreparedPlan {
     plan: Plan,
     pub(super) templates: Templates,
     pub(crate) reselect: Option<Box<ReselectPlan>>,
+    /// The columns that choose a row's shard.
+    pub(crate) shard_key: Vec<usize>,
 }
 
 impl PreparedPlan {
@@ -26,7 +28,12 @@ impl PreparedPlan {
         let plan = Plan::compile(table, settings, host)?;
         let compile = |reselect| ReselectPlan::compile(table, &plan, reselect, host).map(Box::new);
         let reselect = settings.reselect.as_ref().map(compile).transpose()?;
-        Ok(Self { reselect, ..Self::from(plan) })
+        Ok(Self { reselect, ..Self::new(plan, settings, host) })
+    }
+
+    pub(crate) fn new(plan: Plan, settings: &Settings, host: &dyn Host) -> Self {
+        let shard_key = settings.shard.map(|_| plan.shard_key(settings, host)).unwrap_or_default();
+        Self { shard_key, ..Self::from(plan) }
     }
 
     /// Lists the attributes by which the relay looks a row up again. None without `record.reselect`.
@@ -50,7 +57,7 @@ impl PreparedPlan {
 
 impl From<Plan> for PreparedPlan {
     fn from(plan: Plan) -> Self {
-        Self { plan, templates: Templates::default(), reselect: None }
+        Self { plan, templates: Templates::default(), reselect: None, shard_key: Vec::new() }
     }
 }
 

@@ -5,7 +5,7 @@ use std::cell::Cell;
 use super::{applies, apply};
 use crate::error::Result;
 use crate::host::Host;
-use crate::options::{Settings, Transform};
+use crate::options::{Settings, Transform, TransformStep};
 use crate::plan::Plan;
 use crate::record::{RecordBuilder, RecordKind, Variant};
 
@@ -35,6 +35,19 @@ impl Plan {
         };
         // The reader reports a transform that does not fit the table.
         follow(&builder).unwrap_or(Delivery::Rows)
+    }
+
+    /// Gives the columns that choose a row's shard: its key, or in an outbox the aggregate's. A key that the WAL lacks
+    /// gives none, since a delete would not follow its row.
+    pub(crate) fn shard_key(&self, settings: &Settings, host: &dyn Host) -> Vec<usize> {
+        if self.delivery(settings, host) != Delivery::Outbox {
+            return if self.key_is_logged { self.key.clone() } else { Vec::new() };
+        }
+        let aggregate = |step: &TransformStep| match &step.transform {
+            Transform::Outbox(outbox) => self.find(&outbox.key),
+            _ => None,
+        };
+        settings.transforms.iter().find_map(aggregate).into_iter().collect()
     }
 }
 

@@ -25,6 +25,13 @@ fn a_mistake_is_refused_by_name_and_shows_no_secret() {
         ("http", json!({"sink.http.username": "me"}), "\"sink.http.password\" is missing"),
         ("http", json!({"sink.position.path": "p", "sink.position.postgres.hostname": "db"}), "contradict"),
         ("opensearch", json!({"sink.opensearch.index": "{tabel}"}), "{table}"),
+        ("opensearch", json!({"shard": "1/2"}), "skipped.operations=t"),
+        (
+            "postgres",
+            json!({"shard": "1/2", "sink.postgres.hostname": "copy", "sink.postgres.user": "u",
+            "sink.postgres.dbname": "d"}),
+            "a PostgreSQL copy",
+        ),
         ("opensearch", flatten, "the bare row"),
         ("kinesis", json!({"sink.kinesis.batch.size": 501}), "from 1 to 500"),
         ("kinesis", avro, "Only the Kafka sink"),

@@ -199,6 +199,10 @@ impl Service for Search {
     }
 
     fn check_options(options: &Settings) -> Result<()> {
+        if options.shard.is_some() && !options.skipped.truncate {
+            return Err(Error::fatal("\"shard\" needs skipped.operations=t for a search index")
+                .hint("One shard's truncate would delete the documents that another has written since."));
+        }
         let spoils = |transform: &Transform| match transform {
             Transform::Fields(FieldTransform { part: Part::Value, edit: FieldEdit::Hoist(_), .. })
             | Transform::Fields(FieldTransform { part: Part::Key, edit: FieldEdit::Mask { .. }, .. }) => true,

@@ -345,17 +345,21 @@ fn encode(
     let previous = |row: u64| before.map(|before| if row == 0 { before } else { Neighbour::SameTable });
     let (mut buffer, mut lines, mut rows, mut count) =
         (RowBuffer::default(), Lines::default(), Vec::new(), 0);
-    let mut asked = 0;
-    while count == asked {
+    let (mut asked, mut fetched) = (0, 0);
+    while fetched == asked {
         asked += FETCHED_ROWS;
         connection.start_query(&format!("FETCH {FETCHED_ROWS} FROM wal2cdc_rows"))?;
         while connection.next_rows(&mut rows)? {
             for row in &rows {
                 let values = || row.columns().map(|text| text.map_or(Value::Null, Value::Text));
                 plan.fill(&mut buffer, values).map_err(|misfit| plan.refuse(misfit))?;
+                fetched += 1;
+                context.host.free_memory();
+                if !plan.plan.takes_row(Row::Values(&buffer.row), encoder.settings(), &context.host) {
+                    continue;
+                }
                 let mark = previous(count)
                     .map_or(snapshot::INCREMENTAL, |it| snapshot::mark(it, Neighbour::SameTable));
-                context.host.free_memory();
                 let (at, io) =
                     (Position { lsn: lsn.0, xid }, &mut Io { host: &context.host, sink: &mut lines });
                 encoder.read(&plan.plan, Row::Values(&buffer.row), mark, at, io).map_err(refused)?;

@@ -18,7 +18,7 @@ from bench.relay import Sample
 from harness import Cluster, Database, Installation, cpu_seconds, memory_mb
 from interop.relay.process import Relay
 from interop.relay.sinks import debezium_server
-from interop.relay.sinks.web import Answer, Request, WebServer
+from interop.relay.web import Answer, Request, WebServer
 
 SECRET = "whsec_" + "a" * 44
 # The slot's plugin, and for Debezium Server the events in a request.

@@ -53,11 +53,7 @@ impl Encoder {
                     self.message_event(message, at, io)?;
                 }
             }
-            _ if is_wanted() => {
-                if !self.passes_message_on(at, io)? {
-                    self.message_event(message, at, io)?;
-                }
-            }
+            _ if is_wanted() => self.unrouted_message(message, at, io)?,
             _ if message.transactional => self.stream.note_filtered(at, io)?,
             _ => {}
         }
@@ -71,6 +67,10 @@ impl Encoder {
             self.stream.pass_over(at, io)?;
         }
         Ok(is_others)
+    }
+
+    fn unrouted_message(&mut self, message: Message, at: Position, io: &mut Io) -> Result<()> {
+        if self.passes_message_on(at, io)? { Ok(()) } else { self.message_event(message, at, io) }
     }
 
     fn set_context(&mut self, content: &[u8], at: Position, io: &mut Io) {

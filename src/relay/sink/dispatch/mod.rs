@@ -14,10 +14,11 @@ use wal2cdc_core::options::Settings;
 
 use self::dispatcher::Dispatcher;
 use super::position_config::PositionConfig;
-use super::registry::{Common, SinkConfig};
+use super::registry::{Common, SinkConfig, SinkType};
 use super::{Destination, Rehearsal, SinkContext, TopicProblem};
 use crate::error::{Error, Refused, Result};
 use crate::record::Record;
+use crate::settings::Document;
 
 /// A destination that takes records in requests.
 pub trait Service: Send + Sized + 'static {
@@ -94,9 +95,29 @@ pub fn blockage(reason: impl Into<String>) -> Error {
     Error::fatal(reason).refusing(Refused::Blocked(0))
 }
 
+/// Describes a sink that is a service. See [`SinkType`] for the arguments.
+pub const fn sink_type(
+    name: &'static str,
+    implied_by: &'static str,
+    prefixes: &'static [&'static str],
+    configure: fn(&mut Document, Common) -> Result<Box<dyn SinkConfig>>,
+) -> SinkType {
+    SinkType {
+        name,
+        implied_by: Some(implied_by),
+        other_names: &[],
+        prefixes,
+        has_exactly_once: false,
+        takes_avro: false,
+        stores_position: false,
+        writes_lines: false,
+        configure,
+    }
+}
+
 /// Gives the configuration of a sink that is a service.
-pub fn sink_config<S: Service>(service: S::Config, common: Common) -> Result<Box<dyn SinkConfig>> {
-    Ok(Box::new(DispatchConfig::<S> { service, position: common.position }))
+pub fn sink_config<S: Service>(service: S::Config, common: Common) -> Box<dyn SinkConfig> {
+    Box::new(DispatchConfig::<S> { service, position: common.position })
 }
 
 struct DispatchConfig<S: Service> {

@@ -19,14 +19,15 @@ use tokio::runtime::Runtime;
 
 use self::answers::{failure, is_missing, outcome};
 use super::cloud::{check_region, runtime};
-use super::dispatch::{Limits, Service, refusal, sink_config};
+use super::dispatch::{Limits, Service, refusal, sink_config, sink_type};
 use super::identity::fitting_key;
 use super::message::{Layout, misnamed};
-use super::registry::SinkType;
+use super::registry::{Common, SinkConfig, SinkType};
 use super::{Rehearsal, SinkContext, TopicProblem};
 use crate::error::{Error, Result};
 use crate::http::Address;
 use crate::record::Record;
+use crate::settings::Document;
 
 const PREFIX: &str = "sink.kinesis.";
 const REGION: &str = "sink.kinesis.region";
@@ -39,37 +40,29 @@ const KEY_CHARACTERS: usize = 256;
 const NAME_BYTES: usize = 128;
 const TIMEOUT: Duration = Duration::from_secs(15);
 
-pub const TYPE: SinkType = SinkType {
-    name: "kinesis",
-    implied_by: Some(REGION),
-    other_names: &[],
-    prefixes: &[PREFIX],
-    has_exactly_once: false,
-    takes_avro: false,
-    stores_position: false,
-    writes_lines: false,
-    configure: |document, common| {
-        let config = KinesisConfig {
-            region: document.text(REGION)?,
-            endpoint: document.text(ENDPOINT)?,
-            profile: document.text("sink.kinesis.credentials.profile")?,
-            layout: Layout::take(document, "sink.kinesis.null.key", common.converters)?,
-            batch_size: document
-                .number("sink.kinesis.batch.size", 1..=REQUEST_RECORDS)?
-                .unwrap_or(REQUEST_RECORDS),
-            record_bytes: document.number(RECORD_BYTES, 1024..=10 << 20)?.unwrap_or(1 << 20),
-        };
-        if config.endpoint.as_ref().is_some_and(|url| Address::parse(url).is_none()) {
-            return Err(Error::fatal(format!("\"{ENDPOINT}\" is not an address"))
-                .hint("Give one such as http://localhost:4566."));
-        }
-        check_region(REGION, config.region.as_deref(), "eu-west-1")?;
-        // The relay never gives up.
-        document.ignore_prefixed("sink.kinesis.default.retries");
-        document.refuse_prefixed(PREFIX)?;
-        sink_config::<Kinesis>(config, common)
-    },
-};
+pub const TYPE: SinkType = sink_type("kinesis", REGION, &[PREFIX], configure);
+
+fn configure(document: &mut Document, common: Common) -> Result<Box<dyn SinkConfig>> {
+    let config = KinesisConfig {
+        region: document.text(REGION)?,
+        endpoint: document.text(ENDPOINT)?,
+        profile: document.text("sink.kinesis.credentials.profile")?,
+        layout: Layout::take(document, "sink.kinesis.null.key", common.converters)?,
+        batch_size: document
+            .number("sink.kinesis.batch.size", 1..=REQUEST_RECORDS)?
+            .unwrap_or(REQUEST_RECORDS),
+        record_bytes: document.number(RECORD_BYTES, 1024..=10 << 20)?.unwrap_or(1 << 20),
+    };
+    if config.endpoint.as_ref().is_some_and(|url| Address::parse(url).is_none()) {
+        return Err(Error::fatal(format!("\"{ENDPOINT}\" is not an address"))
+            .hint("Give one such as http://localhost:4566."));
+    }
+    check_region(REGION, config.region.as_deref(), "eu-west-1")?;
+    // The relay never gives up.
+    document.ignore_prefixed("sink.kinesis.default.retries");
+    document.refuse_prefixed(PREFIX)?;
+    Ok(sink_config::<Kinesis>(config, common))
+}
 
 #[derive(Clone)]
 struct KinesisConfig {

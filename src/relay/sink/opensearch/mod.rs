@@ -14,9 +14,9 @@ use wal2cdc_core::options::{FieldEdit, FieldTransform, Part, Settings, Transform
 
 use self::action::{Action, key_refusal};
 use self::index::Indexes;
-use super::dispatch::{Limits, Service, sink_config, some_refusal};
+use super::dispatch::{Limits, Service, sink_config, sink_type, some_refusal};
 use super::endpoint::{Answer, Endpoint, EndpointConfig, Names, names};
-use super::registry::SinkType;
+use super::registry::{Common, SinkConfig, SinkType};
 use super::{Rehearsal, SinkContext, TopicProblem};
 use crate::error::{Error, Result, WAITING};
 use crate::http::escape;
@@ -41,29 +41,21 @@ const OWN_OPTIONS: [(&str, &str); 8] = [
     ("value.converter.schemas.enable", "false"),
 ];
 
-pub const TYPE: SinkType = SinkType {
-    name: "opensearch",
-    implied_by: Some(NAMES.url),
-    other_names: &[],
-    prefixes: &[NAMES.prefix],
-    has_exactly_once: false,
-    takes_avro: false,
-    stores_position: false,
-    writes_lines: false,
-    configure: |document, common| {
-        let config = SearchConfig {
-            endpoint: EndpointConfig::take(document, &NAMES, TIMEOUT_MS)?,
-            indexes: Indexes::take(document)?,
-            batch_size: document.number("sink.opensearch.batch.size", 1..=10_000)?.unwrap_or(1000) as usize,
-        };
-        if config.endpoint.address.path.contains('?') {
-            return Err(Error::fatal(format!("\"{}\" cannot have a query", NAMES.url)));
-        }
-        document.refuse_prefixed(NAMES.prefix)?;
-        set_options(document);
-        sink_config::<Search>(config, common)
-    },
-};
+pub const TYPE: SinkType = sink_type("opensearch", NAMES.url, &[NAMES.prefix], configure);
+
+fn configure(document: &mut Document, common: Common) -> Result<Box<dyn SinkConfig>> {
+    let config = SearchConfig {
+        endpoint: EndpointConfig::take(document, &NAMES, TIMEOUT_MS)?,
+        indexes: Indexes::take(document)?,
+        batch_size: document.number("sink.opensearch.batch.size", 1..=10_000)?.unwrap_or(1000) as usize,
+    };
+    if config.endpoint.address.path.contains('?') {
+        return Err(Error::fatal(format!("\"{}\" cannot have a query", NAMES.url)));
+    }
+    document.refuse_prefixed(NAMES.prefix)?;
+    set_options(document);
+    Ok(sink_config::<Search>(config, common))
+}
 
 fn set_options(document: &mut Document) {
     for (name, value) in OWN_OPTIONS {

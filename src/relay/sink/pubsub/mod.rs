@@ -19,29 +19,24 @@ use tokio::time::timeout;
 
 use self::config::{PREFIX, PROJECT, PubSubConfig};
 use super::cloud::{explain, runtime};
-use super::dispatch::{Limits, Service, refusal, sink_config, some_refusal};
+use super::dispatch::{Limits, Service, refusal, sink_config, sink_type, some_refusal};
 use super::message::misnamed;
-use super::registry::SinkType;
+use super::registry::{Common, SinkConfig, SinkType};
 use super::{Rehearsal, SinkContext, TopicProblem};
 use crate::error::{Error, Result, WAITING};
 use crate::record::Record;
+use crate::settings::Document;
 
 /// Each ordering key takes a call of its own, and all of a request's are made at once.
 const REQUEST_MESSAGES: u32 = 500;
 const REQUEST_BYTES: u32 = 2 << 20;
 const TIMEOUT: Duration = Duration::from_secs(15);
 
-pub const TYPE: SinkType = SinkType {
-    name: "pubsub",
-    implied_by: Some(PROJECT),
-    other_names: &[],
-    prefixes: &[PREFIX],
-    has_exactly_once: false,
-    takes_avro: false,
-    stores_position: false,
-    writes_lines: false,
-    configure: |document, common| sink_config::<PubSub>(PubSubConfig::take(document, &common)?, common),
-};
+pub const TYPE: SinkType = sink_type("pubsub", PROJECT, &[PREFIX], configure);
+
+fn configure(document: &mut Document, common: Common) -> Result<Box<dyn SinkConfig>> {
+    Ok(sink_config::<PubSub>(PubSubConfig::take(document, &common)?, common))
+}
 
 struct PubSub {
     config: PubSubConfig,

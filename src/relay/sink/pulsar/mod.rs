@@ -15,30 +15,25 @@ use self::client::Client;
 use self::config::{PREFIX, PulsarConfig, SERVICE_URL};
 use self::protocol::{KeyValue, MessageMetadata};
 use self::sequence::Sequencer;
-use super::dispatch::{Limits, Service, refusal, sink_config};
+use super::dispatch::{Limits, Service, refusal, sink_config, sink_type};
 use super::identity::random_id;
 use super::message::misnamed;
-use super::registry::SinkType;
+use super::registry::{Common, SinkConfig, SinkType};
 use super::{Rehearsal, SinkContext, TopicProblem};
 use crate::error::Result;
 use crate::record::Record;
+use crate::settings::Document;
 
 /// Connections are made anew after this long. That finds new partitions and closes producers that are done with.
 const CLIENT_LIFE: Duration = Duration::from_secs(600);
 /// Nothing answers the broker's pings between requests, and after two of them it hangs up.
 const LONGEST_IDLE: Duration = Duration::from_secs(25);
 
-pub const TYPE: SinkType = SinkType {
-    name: "pulsar",
-    implied_by: Some(SERVICE_URL),
-    other_names: &[],
-    prefixes: &[PREFIX],
-    has_exactly_once: false,
-    takes_avro: false,
-    stores_position: false,
-    writes_lines: false,
-    configure: |document, common| sink_config::<Pulsar>(PulsarConfig::take(document, &common)?, common),
-};
+pub const TYPE: SinkType = sink_type("pulsar", SERVICE_URL, &[PREFIX], configure);
+
+fn configure(document: &mut Document, common: Common) -> Result<Box<dyn SinkConfig>> {
+    Ok(sink_config::<Pulsar>(PulsarConfig::take(document, &common)?, common))
+}
 
 struct Pulsar {
     config: PulsarConfig,

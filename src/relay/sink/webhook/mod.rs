@@ -9,44 +9,37 @@ use openssl::sha::Sha256;
 
 use self::signature::Secrets;
 use super::SinkContext;
-use super::dispatch::{Limits, Service, sink_config, some_refusal};
+use super::dispatch::{Limits, Service, sink_config, sink_type, some_refusal};
 use super::endpoint::{Endpoint, EndpointConfig, Names, names};
 use super::identity::{hex, random_id};
 use super::lines::LineFormat;
-use super::registry::SinkType;
+use super::registry::{Common, SinkConfig, SinkType};
 use crate::error::{Error, Result};
 use crate::record::{Origin, Record, RecordPosition};
+use crate::settings::Document;
 
 const NAMES: Names = names!("sink.http.");
 const ID_START: &str = r#"{"id":""#;
 
-pub const TYPE: SinkType = SinkType {
-    name: "http",
-    implied_by: Some(NAMES.url),
-    other_names: &[],
-    prefixes: &[NAMES.prefix],
-    has_exactly_once: false,
-    takes_avro: false,
-    stores_position: false,
-    writes_lines: true,
-    configure: |document, common| {
-        let config = WebhookConfig {
-            endpoint: EndpointConfig::take(document, &NAMES, 30_000)?,
-            secrets: Secrets::take(document)?,
-            format: common.line_format(),
-            limits: Limits {
-                items: document.number("sink.http.batch.size", 1..=100_000)?.unwrap_or(1000) as usize,
-                // Below nginx's default limit.
-                bytes: document.number("sink.http.batch.bytes", 1..=100_000_000)?.unwrap_or(1_000_000)
-                    as usize
-                    - 1,
-                one_of_each_key: false,
-            },
-        };
-        document.refuse_prefixed(NAMES.prefix)?;
-        sink_config::<Webhook>(config, common)
-    },
-};
+pub const TYPE: SinkType =
+    SinkType { writes_lines: true, ..sink_type("http", NAMES.url, &[NAMES.prefix], configure) };
+
+fn configure(document: &mut Document, common: Common) -> Result<Box<dyn SinkConfig>> {
+    let config = WebhookConfig {
+        endpoint: EndpointConfig::take(document, &NAMES, 30_000)?,
+        secrets: Secrets::take(document)?,
+        format: common.line_format(),
+        limits: Limits {
+            items: document.number("sink.http.batch.size", 1..=100_000)?.unwrap_or(1000) as usize,
+            // Below nginx's default limit.
+            bytes: document.number("sink.http.batch.bytes", 1..=100_000_000)?.unwrap_or(1_000_000) as usize
+                - 1,
+            one_of_each_key: false,
+        },
+    };
+    document.refuse_prefixed(NAMES.prefix)?;
+    Ok(sink_config::<Webhook>(config, common))
+}
 
 #[derive(Clone)]
 struct WebhookConfig {

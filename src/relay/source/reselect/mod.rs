@@ -48,9 +48,9 @@ impl Reselect {
         if !plugin.table_reader().can_read_parts() {
             let database = &config.database.name;
             return Err(Error::fatal(format!(
-                "fetching unchanged TOAST values, for the reselect post-processor or a search index, needs release 0.2.0 or later of the extension in the database \"{database}\""
+                "the reselect post-processor needs release 0.2.0 or later of the extension in the database \"{database}\""
             ))
-            .hint("Run CREATE EXTENSION IF NOT EXISTS wal2cdc; ALTER EXTENSION wal2cdc UPDATE; there."));
+            .hint("Run CREATE EXTENSION IF NOT EXISTS wal2cdc; ALTER EXTENSION wal2cdc UPDATE; there. A search index always uses it."));
         }
         let decoding = if is_ours { DecodingPlugin::Wal2cdc } else { DecodingPlugin::Pgoutput };
         let for_answers = SourceConfig { decoding, ..reselect.for_answers(config) };

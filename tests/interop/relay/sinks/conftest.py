@@ -9,7 +9,7 @@ from interop.relay.broker import Broker
 from interop.relay.process import Relay
 from interop.relay.sinks import services
 from interop.relay.sinks.link import Link
-from interop.relay.sinks.web import Receiver
+from interop.relay.web import Receiver
 
 _prefixes = itertools.count(1)
 

@@ -23,7 +23,7 @@ from harness.maven import classpath
 from harness.system import DEADLINE
 from interop.relay.broker import QUICK_JVM, QUIET, lasting_port, write_properties
 from interop.relay.certificates import self_signed
-from interop.relay.sinks.web import ask, call
+from interop.relay.web import ask, call
 
 SEARCH = Path(os.environ["WAL2CDC_CACHE"]) / "opensearch"
 NEW_JAVA = SEARCH / "lib/jvm"

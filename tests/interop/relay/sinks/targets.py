@@ -15,7 +15,7 @@ from interop.relay.copies import copy_settings
 from interop.relay.process import Relay
 from interop.relay.sinks.link import Link
 from interop.relay.sinks.services import Kinesis, OpenSearch, PubSub, Pulsar
-from interop.relay.sinks.web import Answer, Receiver, Request, WebServer, forward
+from interop.relay.web import Answer, Receiver, Request, WebServer, forward
 
 
 class Target:

@@ -10,7 +10,7 @@ from harness import memory_mb, wait_until
 from interop.relay import ledger
 from interop.relay.sinks import targets
 from interop.relay.sinks.link import Link
-from interop.relay.sinks.web import Answer, WebServer
+from interop.relay.web import Answer, WebServer
 
 LOADED_ROWS = 1500
 # A change of more rows than any handshake has bytes for, so that a fault of the link meets records.

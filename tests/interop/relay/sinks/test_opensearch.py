@@ -6,7 +6,7 @@ import random
 import pytest
 
 from harness import Slot
-from interop.relay.sinks.web import Answer
+from interop.relay.web import Answer
 
 # Does not compress, so it is stored out of line.
 LARGE = "(SELECT string_agg(md5(random()::text), '') FROM generate_series(1, 300))"

@@ -9,7 +9,7 @@ from harness import Slot, parse_json
 from interop.relay import servers
 from interop.relay.sinks import layouts
 from interop.relay.sinks.services import NO_CLOUD
-from interop.relay.sinks.web import ask
+from interop.relay.web import ask
 
 
 @pytest.fixture(params=layouts.QUEUES)

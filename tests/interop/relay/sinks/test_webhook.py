@@ -10,7 +10,7 @@ from standardwebhooks import Webhook, WebhookVerificationError
 
 from harness import Slot
 from interop.relay.certificates import self_signed
-from interop.relay.sinks.web import Answer, Receiver
+from interop.relay.web import Answer, Receiver
 
 SECRETS = [f"whsec_{base64.b64encode(key * 32).decode()}" for key in (b"a", b"b", b"c")]
 

@@ -1,4 +1,4 @@
-"""Small HTTP servers on loopback: a webhook's receiver, and a proxy that has half of each batch refused."""
+"""Small HTTP servers on loopback: one that a function answers for, and a webhook's receiver."""
 
 import http.client
 import json
@@ -49,15 +49,23 @@ def forward(port: int, request: Request) -> Answer:
 
 
 class WebServer(ThreadingHTTPServer):
-    """Has `answer` serve each whole request, one at a time. It refuses a body of more than `limit` bytes unread."""
+    """Has `answer` serve each whole request, one at a time. It refuses a body of more than `limit` bytes unread.
 
-    def __init__(self, answer: Callable[[Request], Answer], own: Certificate | None = None) -> None:
+    With `own` it speaks TLS, and with `client` asks for that certificate. A `ConnectionError` of `answer` hangs up.
+    """
+
+    def __init__(
+        self, answer: Callable[[Request], Answer], own: Certificate | None = None, client: Certificate | None = None
+    ) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self.answer, self.limit, self.lock = answer, 2 << 20, threading.Lock()
         self.url = f"{'https' if own else 'http'}://127.0.0.1:{self.server_port}"
         if own:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             context.load_cert_chain(own.path, own.key)
+            if client:
+                context.verify_mode = ssl.CERT_REQUIRED
+                context.load_verify_locations(client.path)
             self.socket = context.wrap_socket(self.socket, server_side=True)
 
     def __enter__(self) -> Self:

@@ -1,7 +1,6 @@
 //! The relay's one error type. What matters to callers is whether trying again can help.
 
 use std::fmt;
-use std::time::Duration;
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -22,7 +21,7 @@ pub struct Error {
     /// Whether trying again can help.
     pub transient: bool,
     /// How long the destination has asked to be left alone.
-    pub(crate) retry_after: Option<Duration>,
+    pub(crate) retry_after_ms: u32,
     /// Set when a sink will never take a record.
     pub refused: Option<Refused>,
     /// What else PostgreSQL said of it.
@@ -67,7 +66,7 @@ impl Error {
             hint: None,
             sqlstate: None,
             transient: false,
-            retry_after: None,
+            retry_after_ms: 0,
             refused: None,
             fields: None,
         }

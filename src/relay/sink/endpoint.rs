@@ -74,14 +74,14 @@ impl EndpointConfig {
         })?;
         document.known_names.push(names.header);
         let mut headers = take_headers(document, names.prefix)?;
-        if let Some(login) = take_login(document, names.login)?.or(address.authorization.clone()) {
-            if headers.insert(AUTHORIZATION, login).is_some() {
-                return Err(Error::fatal(format!(
-                    "\"{}header.Authorization\" is given beside a user's name",
-                    names.prefix
-                ))
-                .hint("Give only one of them."));
-            }
+        if let Some(login) = take_login(document, names.login)?.or(address.authorization.clone())
+            && headers.insert(AUTHORIZATION, login).is_some()
+        {
+            return Err(Error::fatal(format!(
+                "\"{}header.Authorization\" is given beside a user's name",
+                names.prefix
+            ))
+            .hint("Give only one of them."));
         }
         let mut store = |[location, password]: [&'static str; 2]| -> Result<_> {
             let password = document.secret(password)?.unwrap_or_default();
@@ -166,8 +166,10 @@ impl Endpoint {
         match answer.status {
             408 | 425 | 429 | 500.. => {
                 let asked = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok());
-                let retry_after = asked.and_then(|text| pause(text, SystemTime::now()));
-                Err(Error { retry_after, ..Error::transient(said).hint(WAITING) })
+                let retry_after_ms = asked
+                    .and_then(|text| pause(text, SystemTime::now()))
+                    .map_or(0, |it| it.as_millis() as u32);
+                Err(Error { retry_after_ms, ..Error::transient(said).hint(WAITING) })
             }
             300..=399 => Err(Error::fatal(said).hint(format!(
                 "Nothing is lost. A redirect is not followed: set {prefix}url to the final address."

@@ -68,7 +68,7 @@ impl<S: Service> Dispatcher<S> {
 
     /// Waits before the next attempt. It gives up at a stop, unless the destination has just taken some records.
     fn wait(&mut self, error: &Error, is_moving: bool) -> Result<()> {
-        let delay = self.backoff.next_delay().max(error.retry_after.unwrap_or_default());
+        let delay = self.backoff.next_delay().max(Duration::from_millis(error.retry_after_ms.into()));
         if self.logged_at.is_none_or(|at| at.elapsed() >= LOG_INTERVAL) {
             self.logged_at = Some(Instant::now());
             warn!(hint = error.hint, retry_in_ms = delay.as_millis() as u64, "{}", error.message);

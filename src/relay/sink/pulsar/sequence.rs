@@ -44,8 +44,8 @@ impl Sequencer {
         let name =
             format!("wal2cdc-{:016x}-{:X}-{}", series ^ self.salt, commit_lsn.0 >> 32, index >> INDEX_BITS);
         let place =
-            u64::from(commit_lsn.0 as u32 >> SPARE_LSN_BITS) << INDEX_BITS | index % (1 << INDEX_BITS);
-        (name, place << CHECKSUM_BITS | u64::from(record.fingerprint()) % (1 << CHECKSUM_BITS))
+            (u64::from(commit_lsn.0 as u32 >> SPARE_LSN_BITS) << INDEX_BITS) + index % (1 << INDEX_BITS);
+        (name, (place << CHECKSUM_BITS) + u64::from(record.fingerprint()) % (1 << CHECKSUM_BITS))
     }
 
     /// Takes the id that a producer is about to send, and the last that its broker had when the producer was made.

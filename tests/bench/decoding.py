@@ -37,6 +37,7 @@ CONTENDERS = {
     "batched": Contender("wal2cdc", BATCHED),
     "debezium": Contender("wal2cdc", {"defaults": "debezium"}),
     "schemas": Contender("wal2cdc", {"defaults": "debezium", "schemas.enable": "true"}),
+    "other_shard": Contender("wal2cdc", {"shard": "1024/1024"}),
     "floor": Contender("wal2cdc", {"table.include.list": "no.table"}),
     "pgoutput": Contender("pgoutput", {"proto_version": "1", "publication_names": "everything"}),
     "wal2json": Contender("wal2json", {"format-version": "2"}),

@@ -13,9 +13,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from bench import orders
-from bench.into_kafka import PATIENCE_SECONDS
 from bench.relay import Sample
-from harness import Cluster, Database, Installation, cpu_seconds, memory_mb
+from harness import Cluster, Database, Installation, cpu_seconds, memory_mb, wait_until
 from interop.relay.process import Relay
 from interop.relay.sinks import debezium_server
 from interop.relay.web import Answer, Request, WebServer
@@ -28,7 +27,7 @@ CONTENDERS = {
     "Debezium Server": ("pgoutput", 1),
     "Debezium Server, batched": ("pgoutput", 1000),
 }
-LIMIT_SECONDS = 15
+LIMIT_SECONDS = 10
 
 
 class Bench:
@@ -72,7 +71,7 @@ class Bench:
     def measure(self, plugin: str, batch: int | None) -> Sample:
         self.received = 0
         with WebServer(self.count) as receiver, self.draining(plugin, batch, receiver.url) as pid:
-            self.wait_for(1, PATIENCE_SECONDS)
+            wait_until(lambda: self.received, "the first event")
             self.wait_for(self.events // 3, LIMIT_SECONDS)
             first, started, cpu_before = self.received, time.monotonic(), cpu_seconds(pid)
             assert 0 < first < self.events, "no events, or too few to time: raise --scale"

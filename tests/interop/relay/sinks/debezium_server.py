@@ -29,6 +29,7 @@ def properties(db: Database, name: str, sink: Mapping[str, object]) -> dict[str,
     return {
         **{f"debezium.source.{key}": value for key, value in source.items()},
         **{f"debezium.sink.{key}": value for key, value in sink.items()},
+        "debezium.format.value": "json",
         **{f"debezium.format.{part}.schemas.enable": "false" for part in ("key", "value", "header")},
     }
 
@@ -41,7 +42,14 @@ def running(folder: Path, settings: Mapping[str, object]) -> Iterator[subprocess
     own = {"quarkus.http.host": "127.0.0.1", "quarkus.http.port": lasting_port(), "quarkus.log.console.json": "false"}
     write_properties(folder / "config/application.properties", {**settings, **own})
     jars = [next(home.glob("*-runner.jar")), home / "lib/*"]
-    command = [str(NEW_JAVA / "bin/java"), "-Xmx2g", "-Daws.cborEnabled=false", "-cp", ":".join(map(str, jars))]
+    command = [
+        str(NEW_JAVA / "bin/java"),
+        "-Xmx2g",
+        "--add-opens=java.base/java.lang=ALL-UNNAMED",
+        "-Daws.cborEnabled=false",
+        "-cp",
+        ":".join(map(str, jars)),
+    ]
     # Without a project there, Google's client asks a metadata server for one, even if the settings give it.
     variables = NO_CLOUD | {"GOOGLE_CLOUD_PROJECT": PubSub.PROJECT}
     with (

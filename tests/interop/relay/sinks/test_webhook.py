@@ -174,8 +174,8 @@ def test_the_position_in_a_table_outlives_the_relays_disk(db, copy, receiver, re
     first = relay_into(settings)
     assert first.call("check").returncode == 0 and not store.value("SELECT to_regnamespace('wal2cdc_relay')")
     first.start().catch_up()
-    store.sql(
-        "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE query = 'COMMIT' AND datname = %s", store.name
+    copy.sql(
+        "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE query = 'COMMIT' AND datname = %s", copy.name
     )
     db.sql("INSERT INTO t VALUES (1)")
     first.catch_up()

@@ -8,13 +8,13 @@ use std::marker::PhantomData;
 
 use pgrx::pg_sys::{self, Datum};
 use wal2cdc_core::Error;
-use wal2cdc_core::datum::Form;
 use wal2cdc_core::datum::tuple::Tuple;
+use wal2cdc_core::datum::{Form, pglz};
 use wal2cdc_core::error::Code;
 
 use super::error::raise;
 use super::tuple::{Descriptor, storage};
-use super::{backend, datum};
+use super::{backend, datum, memory};
 
 /// The first two bytes of a pointer: to a value in memory, and to one in a TOAST table.
 const EXTERNAL: u8 = 1;
@@ -71,8 +71,26 @@ impl<'a> Packed<'a> {
     /// # Safety
     /// The current memory context must live for `'a`.
     pub unsafe fn contents(self) -> &'a [u8] {
+        // SAFETY: the caller's promise.
+        let expanded = unsafe { self.expand_pglz() };
         // SAFETY: the value is whole. The server checks the lengths as it fetches and decompresses.
-        unsafe { datum::varlena_contents(self.0) }
+        expanded.unwrap_or_else(|| unsafe { datum::varlena_contents(self.0) })
+    }
+
+    /// The contents of a value that lies in memory under pglz. Any other is left to the server, as is a damaged one.
+    ///
+    /// # Safety
+    /// The current memory context must live for `'a`.
+    unsafe fn expand_pglz(self) -> Option<&'a [u8]> {
+        let start = self.0.cast_mut_ptr::<pg_sys::varlena>();
+        // SAFETY: the value is whole, so its header gives its size.
+        let value = pglz::Compressed::read(unsafe { memory::slice(start.cast(), pgrx::varsize_any(start)) })?;
+        let room = value.len + pglz::SLACK;
+        let flags = (pg_sys::MCXT_ALLOC_HUGE | pg_sys::MCXT_ALLOC_ZERO) as i32;
+        // SAFETY: the allocation is new, and has so many bytes, all set. It fails by raising an error.
+        value.expand(unsafe {
+            std::slice::from_raw_parts_mut(pg_sys::palloc_extended(room, flags).cast(), room)
+        })
     }
 }
 

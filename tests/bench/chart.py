@@ -37,9 +37,9 @@ def main() -> None:
     parser.add_argument("figures", type=Path)
     results = json.loads(parser.parse_args().figures.read_text())
     streamed = {
-        name.removesuffix(" stream"): figures
+        name.removesuffix(" tcp"): figures
         for name, figures in results.items()
-        if name.endswith(" stream") and BARS.keys() <= figures.keys()
+        if name.endswith(" tcp") and BARS.keys() <= figures.keys()
     }
     height = TOP + len(streamed) * (len(BARS) * BAR + GAP)
     font = 'font-family="sans-serif" font-size="13"'

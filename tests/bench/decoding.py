@@ -89,9 +89,14 @@ class Wal:
                 time.sleep(0.01)
             self.db.sql("SELECT pg_drop_replication_slot('copy')")
 
-    def streamed(self, contender: Contender) -> Sample:
-        """Streams over loopback TCP. --endpos would end the walsender before its CPU could be read."""
-        dsn = make_dsn(self.db.dsn, host="127.0.0.1")
+    def over_tcp(self, contender: Contender) -> Sample:
+        return self.streamed(contender, make_dsn(self.db.dsn, host="127.0.0.1"))
+
+    def over_socket(self, contender: Contender) -> Sample:
+        return self.streamed(contender, self.db.dsn)
+
+    def streamed(self, contender: Contender, dsn: str) -> Sample:
+        """Streams to pg_recvlogical. --endpos would end the walsender before its CPU could be read."""
         with self.slot_copy(contender.plugin) as slot:
             command = ["pg_recvlogical", "-d", dsn, "-S", slot, "--start", "--no-loop", "-F", "0", "-f", os.devnull]
             command += [f"--option={name}={value}" for name, value in contender.options.items()]
@@ -109,7 +114,7 @@ class Wal:
                     client.kill()
 
 
-MEASURES = {"sql": Wal.through_sql, "stream": Wal.streamed}
+MEASURES = {"sql": Wal.through_sql, "tcp": Wal.over_tcp, "socket": Wal.over_socket}
 
 
 def summarize(samples: Mapping[str, list[Sample]], changes: int) -> dict[str, dict[str, float]]:
@@ -152,7 +157,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workload", choices=WORKLOADS, nargs="+", help="default: all")
     parser.add_argument("--contender", choices=CONTENDERS, nargs="+", help="default: all")
-    parser.add_argument("--via", choices=MEASURES, nargs="+", help="default: both")
+    parser.add_argument("--via", choices=MEASURES, nargs="+", help="default: all")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the row counts")
     parser.add_argument("--json", type=Path, help="writes the figures here, for chart.py")

@@ -5,6 +5,22 @@ use crate::json::{self, eight_digits, four_digits, two_digits};
 pub const MICROS_PER_SECOND: i64 = 1_000_000;
 pub const MICROS_PER_DAY: i64 = 86_400 * MICROS_PER_SECOND;
 
+const DAYS_IN_FOUR_YEARS: u32 = 1461;
+const DAYS_TO_2100: u32 = 25 * DAYS_IN_FOUR_YEARS;
+
+/// The calendar repeats every four years from 2000 to 2099. For each day: its year of the four, and the digits of its
+/// month and day.
+static FOUR_YEARS: [[u8; 5]; DAYS_IN_FOUR_YEARS as usize] = {
+    let (mut table, mut index) = ([[0; 5]; DAYS_IN_FOUR_YEARS as usize], 0);
+    while index < table.len() {
+        let (year, month, day) = civil(index as i64);
+        let ([m, n], [d, e]) = (two_digits(month), two_digits(day));
+        table[index] = [(year - 2000) as u8, m, n, d, e];
+        index += 1;
+    }
+    table
+};
+
 /// How many digits follow the seconds.
 #[derive(Clone, Copy)]
 pub enum Fraction {
@@ -13,8 +29,7 @@ pub enum Fraction {
 }
 
 /// The proleptic Gregorian date that lies `days` after 2000-01-01. The year before 1 is 0.
-#[inline]
-fn civil(days: i64) -> (i64, u32, u32) {
+const fn civil(days: i64) -> (i64, u32, u32) {
     // Counting from a March whole eras earlier keeps all unsigned, and puts each leap day last.
     const ERAS: i64 = 20_000;
     let quarter_days = 4 * (days - 60 + ERAS * 146_097) as u64 + 3;
@@ -23,16 +38,20 @@ fn civil(days: i64) -> (i64, u32, u32) {
     let month_index = (5 * day_of_year + 2) / 153;
     let day = day_of_year - (153 * month_index + 2) / 5 + 1;
     let month = if month_index < 10 { month_index + 3 } else { month_index - 9 };
-    (
-        2000 - 400 * ERAS + 100 * century as i64 + i64::from(year_of_century) + i64::from(month <= 2),
-        month,
-        day,
-    )
+    (2000 - 400 * ERAS + 100 * century as i64 + year_of_century as i64 + (month <= 2) as i64, month, day)
 }
 
 /// Writes the date that lies `days` after 2000-01-01. Years outside 0 to 9999 carry a sign.
-#[inline]
+#[inline(always)]
 pub fn write_date(out: &mut Vec<u8>, days: i64) {
+    let Ok(days @ 0..DAYS_TO_2100) = u32::try_from(days) else { return write_any_date(out, days) };
+    let [year, m, n, d, e] = FOUR_YEARS[(days % DAYS_IN_FOUR_YEARS) as usize];
+    let [y, z] = two_digits(days / DAYS_IN_FOUR_YEARS * 4 + u32::from(year));
+    out.extend_from_slice(&[b'2', b'0', y, z, b'-', m, n, b'-', d, e]);
+}
+
+#[inline(never)]
+fn write_any_date(out: &mut Vec<u8>, days: i64) {
     let (year, month, day) = civil(days);
     if !(0..10_000).contains(&year) {
         out.push(if year < 0 { b'-' } else { b'+' });
@@ -76,4 +95,17 @@ pub fn write_timestamp(out: &mut Vec<u8>, micros: i64, fraction: Fraction) {
     write_date(out, micros.div_euclid(MICROS_PER_DAY));
     out.push(b'T');
     write_time(out, micros.rem_euclid(MICROS_PER_DAY), fraction);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_table_agrees_with_the_arithmetic() {
+        for days in -800..38_000 {
+            let expected = json::rendered(|out| write_any_date(out, days));
+            assert_eq!(json::rendered(|out| write_date(out, days)), expected);
+        }
+    }
 }

@@ -36,11 +36,11 @@ pub fn write_jsonb<const QUOTED: bool>(w: &mut Writer, document: &[u8]) -> Writt
         } else {
             w.check_limit()?;
             if container.kind == ContainerKind::Object {
-                write_string::<QUOTED>(w, container.next_key(document)?)?;
-                if QUOTED { w.put(b": ") } else { w.out.push(b':') }
+                let after: &[u8] = if QUOTED { b"\\\": " } else { b"\":" };
+                write_part::<QUOTED>(w, document, container.next_key(document)?, after)?;
             }
             match container.next_item(document)? {
-                Item::String(text) => write_string::<QUOTED>(w, text)?,
+                Item::String(text) => write_part::<QUOTED>(w, document, text, quote::<QUOTED>())?,
                 Item::Number(value) => match Numeric::read(value)? {
                     Numeric::Finite(number) => number.write(w.out),
                     _ => return Err(Fault::Malformed),
@@ -74,13 +74,28 @@ fn open(w: &mut Writer, kind: ContainerKind) {
     }
 }
 
+#[inline(always)]
+fn quote<const QUOTED: bool>() -> &'static [u8] {
+    if QUOTED { b"\\\"" } else { b"\"" }
+}
+
+/// Writes a string that lies inside `document`, and ends it with `after`, which starts with the quote.
+#[inline(always)]
+fn write_part<const QUOTED: bool>(w: &mut Writer, document: &[u8], text: &[u8], after: &[u8]) -> Written {
+    let onwards = document.get(text.as_ptr().addr() - document.as_ptr().addr()..).unwrap_or(text);
+    if !(w.is_utf8() && json::enclose_short(w.out, quote::<QUOTED>(), (onwards, text.len()), after)) {
+        write_string::<QUOTED>(w, text)?;
+        w.put(&after[quote::<QUOTED>().len()..]);
+    }
+    Ok(())
+}
+
 /// A string of a document, which is `QUOTED` if the document is itself inside a string.
 #[inline(always)]
 pub fn write_string<const QUOTED: bool>(w: &mut Writer, text: &[u8]) -> Written {
-    let quote: &[u8] = if QUOTED { b"\\\"" } else { b"\"" };
-    w.put(quote);
+    w.put(quote::<QUOTED>());
     let utf8 = w.utf8(text);
     w.escaped::<QUOTED>(utf8)?;
-    w.put(quote);
+    w.put(quote::<QUOTED>());
     Ok(())
 }

@@ -51,6 +51,11 @@ impl<'a> Writer<'a> {
         self.encoding = Encoding::Utf8;
     }
 
+    #[inline(always)]
+    pub fn is_utf8(&self) -> bool {
+        self.encoding == Encoding::Utf8
+    }
+
     /// How many more bytes fit the limit.
     #[inline]
     pub fn room(&self) -> usize {

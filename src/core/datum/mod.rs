@@ -4,6 +4,7 @@
 pub mod array;
 pub(crate) mod jsonb;
 pub(crate) mod numeric;
+pub mod pglz;
 pub(crate) mod range;
 #[cfg(test)]
 mod tests;

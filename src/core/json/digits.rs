@@ -31,7 +31,7 @@ pub fn four_digits(number: u32) -> [u8; 4] {
 
 /// A number below 100, with a leading zero.
 #[inline(always)]
-pub fn two_digits(number: u32) -> [u8; 2] {
+pub const fn two_digits(number: u32) -> [u8; 2] {
     const PAIRS: [[u8; 2]; 128] = {
         let mut pairs = [[b'0'; 2]; 128];
         let mut n = 0;

@@ -120,6 +120,24 @@ fn escape_lanes<const TWICE: bool>(out: &mut Vec<u8>, mut text: &[u8]) {
     }
 }
 
+/// Writes the first `len` bytes of `text` between `before` and `after`, if they are few and need no escape. The bytes
+/// that follow them in `text` let it copy a whole vector.
+#[inline(always)]
+pub fn enclose_short(out: &mut Vec<u8>, before: &[u8], (text, len): (&[u8], usize), after: &[u8]) -> bool {
+    let Some(chunk) = text.first_chunk::<LANES>().filter(|_| len <= LANES) else { return false };
+    if special_lanes(*chunk) & ((1 << len) - 1) != 0 {
+        return false;
+    }
+    let end = out.len() + before.len() + len + after.len();
+    super::fill(out, &[0; 2 * LANES], |place| {
+        place[..before.len()].copy_from_slice(before);
+        place[before.len()..][..LANES].copy_from_slice(chunk);
+        place[before.len() + len..][..after.len()].copy_from_slice(after);
+    });
+    out.truncate(end);
+    true
+}
+
 pub fn escape(out: &mut Vec<u8>, utf8: &[u8]) {
     escape_lanes::<false>(out, utf8);
 }
@@ -235,6 +253,22 @@ mod tests {
             assert_eq!(twice.len(), escaped_len(text, true));
             assert_eq!(first_special(text), text.iter().position(|&byte| escaped_len(&[byte], false) > 1));
         }
+    }
+
+    #[test]
+    fn a_short_text_is_enclosed_whatever_follows_it() {
+        let mut enclosed = 0;
+        for (text, len) in random_texts().zip((0..20).cycle()) {
+            let (text, mut out) = (text.as_bytes(), b"x".to_vec());
+            let own = &text[..len.min(text.len())];
+            if enclose_short(&mut out, b"<", (text, own.len()), b"/>") {
+                assert_eq!(out, [b"x<", &*bytes(|out| escape(out, own)), b"/>"].concat());
+                enclosed += 1;
+            } else {
+                assert_eq!(out, b"x");
+            }
+        }
+        assert!(enclosed > 5000);
     }
 
     #[test]

@@ -7,8 +7,8 @@ mod text;
 
 pub use digits::integer;
 pub(crate) use digits::{Repeated, eight_digits, four_digits, two_digits};
-pub(crate) use escape::first_special;
 pub use escape::{ascii_len, escape, escape_non_ascii, escape_twice, escaped_len, unescape_non_ascii};
+pub(crate) use escape::{enclose_short, first_special};
 pub use members::{Members, members};
 pub use text::string_len;
 pub use text::{compact, compact_without_null_members, is_object, is_valid};
@@ -58,6 +58,13 @@ pub fn float<F: zmij::Float + Into<f64> + Copy>(out: &mut Vec<u8>, value: F) {
     } else {
         out.extend_from_slice(b"\"-Infinity\"");
     }
+}
+
+/// Splits text at each line feed, which no compact JSON has inside.
+pub fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let mut start = 0;
+    let ends = memchr::memchr_iter(b'\n', text).chain([text.len()]);
+    ends.map(move |end| &text[std::mem::replace(&mut start, end + 1)..end])
 }
 
 /// Ends a list in which every item was followed by a comma.

@@ -7,18 +7,17 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use wal2cdc_core::error::Code;
+use wal2cdc_core::read_ahead::{Allowance, Packer, ReadAhead};
 use wal2cdc_core::{Error, Result};
 
+use super::forwarder::{BATCH_BYTES, Forwarder};
 use super::workers;
 use crate::pg::decoding::decoder::{Caller, Decoder, Reply};
-use crate::pg::decoding::slot_reader::{AcquiredSlot, Receiver, SlotReader};
+use crate::pg::decoding::slot_reader::{AcquiredSlot, SlotReader};
 use crate::pg::decoding::slots;
 use crate::pg::error::OrRaise;
 use crate::pg::{backend, deadlocks, settings, worker};
 use crate::plugin::feed_table::{self, StoredFeed};
-
-/// Small transactions are passed on together, up to this size.
-const BATCH_BYTES: usize = 64 << 10;
 
 /// The settings that a decoder takes from its caller.
 const INHERITED: [&str; 4] =
@@ -42,6 +41,10 @@ pub struct Request {
     pub release: Option<u64>,
     pub max_events: u64,
     pub max_bytes: u64,
+    /// Lets the decoder read on past those limits, for later calls.
+    pub read_ahead: Option<Allowance>,
+    /// For the change logs: each batch of records comes after a message with their parsed entries.
+    pub parses_entries: bool,
 }
 
 /// How a read ended.
@@ -52,6 +55,11 @@ pub struct ReadProgress {
     pub events: u64,
     /// The time that it took to get from the slot's restart point to `start`.
     pub rereading: Duration,
+    /// How long the decoder reads on after this, if it does.
+    reads_ahead_for: Option<Duration>,
+    /// The events that follow `reached`, as far as they were read ahead.
+    #[serde(skip)]
+    pub ahead: Option<ReadAhead>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -70,6 +78,14 @@ fn broke_off() -> Error {
     )
 }
 
+pub fn moved(slot: &str) -> Error {
+    Error::new(
+        Code::NotInRequiredState,
+        format!("replication slot \"{slot}\" was lost or moved just now"),
+        "Its consumer needs a backfill; see the view wal2cdc.slots.",
+    )
+}
+
 /// Has a decoder do the read. `None` if the server has no worker to spare.
 ///
 /// `take` gets events with a line feed between them, in the database's encoding, and none now and then while it waits.
@@ -85,14 +101,29 @@ pub fn try_read(
         request,
     };
     Decoder::run(&serde_json::to_vec(&job).ok()?, |decoder| {
-        loop {
+        let progress: ReadProgress = loop {
             match decoder.next() {
                 Reply::Events(batch) => take(batch)?,
-                Reply::Done(progress) => return serde_json::from_slice(progress).map_err(|_| broke_off()),
+                Reply::Done(progress) => break serde_json::from_slice(progress).map_err(|_| broke_off())?,
                 Reply::BrokenOff => return Err(broke_off()),
             }
-        }
+        };
+        let ahead = progress.reads_ahead_for.map(|time| collect_ahead(decoder, progress.reached, time));
+        Ok(ReadProgress { ahead: ahead.transpose()?, ..progress })
     })
+}
+
+/// Takes what the decoder reads ahead. It cannot stop inside a transaction, so it is left after twice its time.
+fn collect_ahead(decoder: &mut Decoder, start: u64, time: Duration) -> Result<ReadAhead> {
+    let (mut ahead, began) = (ReadAhead::new(start), Instant::now());
+    while began.elapsed() < 2 * time {
+        match decoder.next() {
+            Reply::Events([]) => {}
+            Reply::Events(block) => ahead.add(block)?,
+            Reply::Done(_) | Reply::BrokenOff => break,
+        }
+    }
+    Ok(ahead)
 }
 
 /// Does the decoder's own side. It does nothing unless this process was started as one.
@@ -109,38 +140,12 @@ pub fn serve(segment: u64) {
         // Raised in the transaction, which must not commit with the slot acquired.
         job.request.decode(&caller).or_raise()
     });
-    caller.finish(&serde_json::to_vec(&progress).unwrap_or_default());
+    progress.send(&caller);
 }
 
-/// Counts the events, and passes them on to the caller.
-struct Forwarder<'a> {
-    caller: &'a Caller,
-    batch: Vec<u8>,
-    events: u64,
-    bytes: u64,
-}
-
-impl Receiver for Forwarder<'_> {
-    fn receive(&mut self, message: &[u8]) {
-        self.events += 1 + memchr::memchr_iter(b'\n', message).count() as u64;
-        self.bytes += message.len() as u64;
-        if self.batch.len() + message.len() >= BATCH_BYTES {
-            self.flush();
-        }
-        if message.len() >= BATCH_BYTES {
-            return self.caller.send_events(message);
-        }
-        self.batch.extend((!self.batch.is_empty()).then_some(b'\n'));
-        self.batch.extend_from_slice(message);
-    }
-}
-
-impl Forwarder<'_> {
-    fn flush(&mut self) {
-        if !self.batch.is_empty() {
-            self.caller.send_events(&self.batch);
-            self.batch.clear();
-        }
+impl ReadProgress {
+    fn send(&self, caller: &Caller) {
+        caller.send_result(&serde_json::to_vec(self).unwrap_or_default());
     }
 }
 
@@ -153,11 +158,7 @@ impl Request {
             self.start = self.start.max(slot.confirmed_lsn());
         }
         if slot.restart_lsn() == 0 || slot.confirmed_lsn() > self.release.unwrap_or(self.start) {
-            return Err(Error::new(
-                Code::NotInRequiredState,
-                format!("replication slot \"{}\" was lost or moved just now", self.slot),
-                "Its consumer needs a backfill; see the view wal2cdc.slots.",
-            ));
+            return Err(moved(&self.slot));
         }
         slot.wait_for_standbys(self.end);
         // Confirmed first: the plugin starts from the restart point that this leaves, and the pass moves it up.
@@ -165,10 +166,15 @@ impl Request {
             slot.confirm(committed);
         }
         let options = [(c"batch.bytes", &*BATCH_BYTES.to_string()), (c"config", &self.options)];
-        let mut forwarder = Forwarder { caller, batch: Vec::new(), events: 0, bytes: 0 };
-        let progress = slot.decode(self.start, &options, &mut forwarder, |reader| self.read(reader))?;
-        forwarder.flush();
-        Ok(progress)
+        let mut forwarder = Forwarder::new(caller, self.parses_entries);
+        slot.decode(self.start, &options, &mut forwarder, |reader| {
+            let progress = self.read(reader)?;
+            if let Some((allowance, time)) = self.read_ahead.zip(progress.reads_ahead_for) {
+                progress.send(caller);
+                self.read_on(reader, caller, allowance.bytes, time)?;
+            }
+            Ok(progress)
+        })
     }
 
     fn read(&self, reader: &SlotReader<Forwarder>) -> Result<ReadProgress> {
@@ -184,11 +190,39 @@ impl Request {
         while reader.position() < self.end && has_room(&reader.receiver()) {
             reader.decode_record()?;
         }
+        reader.receiver().flush();
+        let time = self.read_ahead.map(|allowance| allowance.time(rereading, began.elapsed()));
         Ok(ReadProgress {
             reached: reader.position().max(self.start),
             events: reader.receiver().events,
             rereading,
+            reads_ahead_for: time.filter(|time| !time.is_zero() && reader.position() < self.end),
+            ahead: None,
         })
+    }
+
+    /// Reads ahead, until the time or the room is spent.
+    fn read_on(
+        &self,
+        reader: &SlotReader<Forwarder>,
+        caller: &Caller,
+        room: usize,
+        time: Duration,
+    ) -> Result<()> {
+        let began = Instant::now();
+        reader.receiver().packer = Some(Packer::new(room));
+        loop {
+            reader.decode_record()?;
+            let Some(packer) = &mut reader.receiver().packer else { return Ok(()) };
+            let is_last = reader.position() >= self.end || packer.is_full() || began.elapsed() >= time;
+            if is_last || packer.has_unmarked() {
+                packer.mark(reader.record_start(), reader.position());
+            }
+            if is_last {
+                caller.send_events(&packer.pack());
+                return Ok(());
+            }
+        }
     }
 
     /// The error for an option that would send unfinished transactions.

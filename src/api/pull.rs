@@ -1,10 +1,12 @@
 //! `wal2cdc.pull()` and `wal2cdc.peek()`: a feed's next events, as the rows of a query.
 
 use wal2cdc_core::error::Code;
+use wal2cdc_core::read_ahead::{ReadAhead, Served};
 use wal2cdc_core::{Error, Result};
 
-use super::decoder::Request;
-use super::reading;
+use super::decoder::{self, Request};
+use super::{read_ahead, reading};
+use crate::pg::decoding::slots;
 use crate::pg::fmgr::sets::Spool;
 use crate::pg::fmgr::spi;
 use crate::pg::value::Lsn;
@@ -32,11 +34,38 @@ pub fn pull(feed: Option<&str>, max_events: Option<i64>, mut result: Spool) -> R
     reading::lock_feed(feed)?;
     let claimed = reading::claim(feed);
     let request = Request { feed: feed_table::find_stored(feed)?, max_events, ..claimed };
+    let stored = request.feed.clone();
     let store =
         |batch: &[u8]| result.extend(reading::events(batch)).then_some(()).ok_or_else(|| too_large(feed));
-    reading::advance(feed, &reading::read(&request, store)?);
+    let (served, ahead) = take_events(request, stored.as_ref().and_then(read_ahead::take), store)?;
+    reading::advance(feed, served.reached);
+    if let Some(stored) = stored.filter(|_| served.events >= max_events.max(1)) {
+        read_ahead::keep(stored, ahead.unwrap_or_else(|| ReadAhead::new(served.reached)));
+    }
     rolled_back_cursor::fail_on_rollback();
     Ok(())
+}
+
+/// Serves a request from what was read ahead, and the rest of it from a decoder. Also returns what is now read ahead.
+fn take_events(
+    mut request: Request,
+    ahead: Option<ReadAhead>,
+    mut store: impl FnMut(&[u8]) -> Result<()>,
+) -> Result<(Served, Option<ReadAhead>)> {
+    let mut events = 0;
+    if let Some(ahead) = ahead.filter(|_| request.max_events > 0) {
+        let served = ahead.serve(request.start, request.max_events, &mut store)?;
+        if served.events >= request.max_events {
+            let has_followed =
+                request.release.is_none_or(|committed| slots::confirm(&request.slot, committed));
+            return if has_followed { Ok((served, Some(ahead))) } else { Err(decoder::moved(&request.slot)) };
+        }
+        (request.start, events) = (served.reached, served.events);
+        request.max_events -= events;
+        request.read_ahead = Some(read_ahead::allowance());
+    }
+    let progress = reading::read(&request, store)?;
+    Ok((Served { reached: progress.reached, events: events + progress.events }, progress.ahead))
 }
 
 /// A read of what the feed's reader gets next, from a copy of the slot.

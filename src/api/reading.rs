@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxBuildHasher;
 use wal2cdc_core::error::Code;
-use wal2cdc_core::{Error, Result};
+use wal2cdc_core::{Error, Result, json};
 
 use super::decoder::{self, ReadProgress, Request};
 use super::give_way::Wait;
@@ -34,6 +34,8 @@ pub fn from(slot: &str, start: u64) -> Request {
         release: None,
         max_events: u64::MAX,
         max_bytes: u64::MAX,
+        read_ahead: None,
+        parses_entries: false,
     }
 }
 
@@ -53,15 +55,13 @@ pub fn claim(slot: &str) -> Request {
 }
 
 /// Stores the position that a claimed read has reached.
-pub fn advance(slot: &str, progress: &ReadProgress) {
-    spi::execute("UPDATE wal2cdc._positions SET lsn = $2 WHERE slot = $1", &[&slot, &Lsn(progress.reached)]);
+pub fn advance(slot: &str, reached: u64) {
+    spi::execute("UPDATE wal2cdc._positions SET lsn = $2 WHERE slot = $1", &[&slot, &Lsn(reached)]);
 }
 
 /// The events of a batch.
 pub fn events(batch: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let mut start = 0;
-    let ends = memchr::memchr_iter(b'\n', batch).chain([batch.len()]);
-    ends.map(move |end| &batch[std::mem::replace(&mut start, end + 1)..end]).filter(|event| !event.is_empty())
+    json::lines(batch).filter(|event| !event.is_empty())
 }
 
 /// Has a decoder do the read. `take` gets batches of [`events`], and an empty one now and then while it waits.

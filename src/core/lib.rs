@@ -26,6 +26,7 @@ pub mod model;
 pub mod options;
 pub mod plan;
 pub mod progress;
+pub mod read_ahead;
 mod record;
 mod schema;
 pub mod schema_change;

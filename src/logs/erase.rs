@@ -147,8 +147,7 @@ impl Erasure {
     fn apply_to_backlog(&self, log: &Log) -> Result<()> {
         let list = "SELECT id::text FROM wal2cdc._log_backlog WHERE source = $1";
         for id in spi::query(list, &[&log.source], |row| row.value::<String>(0)) {
-            let batch =
-                Batch { table: None, lines: spi::scalar(PARKED, &[&log.source, &id]).unwrap_or_default() };
+            let batch = Batch::new(None, spi::scalar(PARKED, &[&log.source, &id]).unwrap_or_default());
             let erased = |record| {
                 let entry = Entry::parse(record)?;
                 let erase = |&epoch| Cow::Owned(erase_in_record(record, &entry, self.names(epoch)));

@@ -106,12 +106,17 @@ impl Round<'_> {
         wal::log_running_transactions();
         let began = Timestamp::now();
         let options = catalog::slot_options(&catalog::logs()?);
-        let request = Request { options, max_bytes: self.max_bytes, ..reading::claim(&slot::name()) };
+        let request = Request {
+            options,
+            max_bytes: self.max_bytes,
+            parses_entries: true,
+            ..reading::claim(&slot::name())
+        };
         let progress = self.write(&request, &mut erasures);
         locks::SLOT.release();
         let progress = progress?;
 
-        reading::advance(&request.slot, &progress);
+        reading::advance(&request.slot, progress.reached);
         catalog::distrust_unlogged_log_tables();
         let stopped_at = Some(progress.reached).filter(|&reached| reached < request.end);
         erasures.finish(stopped_at.is_none())?;
@@ -140,7 +145,7 @@ impl Round<'_> {
                 let mut batches = Batches::default();
                 let progress = reading::read(request, |batch| {
                     (self.may_go_on)()?;
-                    reading::events(batch).try_for_each(|record| writer.store(batches.push(record)?))
+                    writer.store(batches.receive(batch)?)
                 })?;
                 writer.store(batches.take_all()).map(|()| progress)
             };

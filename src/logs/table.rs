@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use wal2cdc_core::error::Code;
-use wal2cdc_core::history::{Batch, Entry, key_digest};
+use wal2cdc_core::history::{Batch, Entry, ParsedEntry, key_digest};
 use wal2cdc_core::options::BeforeImage;
 use wal2cdc_core::{Error, Result, json};
 
@@ -88,13 +88,21 @@ impl Log {
     pub fn append(&self, batch: &Batch, start_lsn: u64) -> Result<()> {
         let append = || {
             let mut columns = EntryArrays::default();
-            for record in batch.records() {
-                let is_wanted = |entry: &Entry| {
-                    entry.lsn >= start_lsn
-                        && Some(Timestamp::from_unix_micros(entry.committed_at)) >= self.horizon
-                };
-                if let Some(entry) = Some(Entry::parse(record)?).filter(is_wanted) {
-                    columns.push(entry, self.images.before);
+            let is_wanted = |lsn, committed_at| {
+                lsn >= start_lsn && Some(Timestamp::from_unix_micros(committed_at)) >= self.horizon
+            };
+            for (record, parsed) in batch.entries() {
+                match parsed {
+                    Some(entry) if is_wanted(entry.lsn, entry.committed_at) => {
+                        columns.push_parsed(&entry, self.images.before)
+                    }
+                    Some(_) => {}
+                    None => {
+                        let entry = Entry::parse(record)?;
+                        if is_wanted(entry.lsn, entry.committed_at) {
+                            columns.push(entry, self.images.before);
+                        }
+                    }
                 }
             }
             self.as_owner(batch.lines.len(), || {
@@ -103,6 +111,11 @@ impl Log {
         };
         memory::scope(append)
     }
+}
+
+/// A delete's `before` is all that its entry has of the row.
+fn keeps_before(op: &str, before_image: BeforeImage) -> bool {
+    before_image != BeforeImage::None || op == "d"
 }
 
 /// An entry's `key`, `old_key`, `before`, `after`, `context` and `unavailable`, as a log table has them.
@@ -116,7 +129,7 @@ pub fn documents(entry: &Entry, before_image: BeforeImage) -> [Option<Jsonb>; 6]
     [
         convert("key", entry.key).map(indexable),
         convert("old_key", entry.old_key.as_deref()).map(indexable),
-        convert("before", entry.before.filter(|_| before_image != BeforeImage::None || entry.op == "d")),
+        convert("before", entry.before.filter(|_| keeps_before(entry.op, before_image))),
         convert("after", entry.after),
         convert("context", entry.context),
         entry.unavailable_with(&lost).and_then(|names| Jsonb::try_parse(&names)),
@@ -137,18 +150,41 @@ struct EntryArrays<'a> {
 
 impl<'a> EntryArrays<'a> {
     fn push(&mut self, entry: Entry<'a>, before_image: BeforeImage) {
+        let Entry { commit_lsn, ordinal, lsn, committed_at, xid, op, .. } = entry;
+        let head = ParsedEntry { commit_lsn, ordinal, lsn, committed_at, xid, op, documents: [None; 6] };
         let documents = documents(&entry, before_image);
-        self.documents.iter_mut().zip(documents).for_each(|(column, value)| column.push(value));
-        self.commit_lsn.push(Lsn(entry.commit_lsn));
-        self.ordinal.push(entry.ordinal);
-        self.committed_at.push(Timestamp::from_unix_micros(entry.committed_at));
-        self.xid.push(entry.xid);
-        self.op.push(entry.op);
-        self.partition.push(entry.partition);
+        self.push_values(&head, entry.partition, documents);
     }
 
-    fn insert(&self, statement: &[u8]) {
-        let Self { commit_lsn, ordinal, committed_at, xid, op, partition, documents } = self;
+    fn push_parsed(&mut self, entry: &ParsedEntry<'a>, before_image: BeforeImage) {
+        let [key, old_key, before, after, context, unavailable] = Jsonb::of_entry(entry);
+        let before = before.filter(|_| keeps_before(entry.op, before_image));
+        self.push_values(
+            entry,
+            None,
+            [key.map(indexable), old_key.map(indexable), before, after, context, unavailable],
+        );
+    }
+
+    fn push_values(
+        &mut self,
+        head: &ParsedEntry<'a>,
+        partition: Option<String>,
+        documents: [Option<Jsonb>; 6],
+    ) {
+        self.documents.iter_mut().zip(documents).for_each(|(column, value)| column.push(value));
+        self.commit_lsn.push(Lsn(head.commit_lsn));
+        self.ordinal.push(head.ordinal);
+        self.committed_at.push(Timestamp::from_unix_micros(head.committed_at));
+        self.xid.push(head.xid);
+        self.op.push(head.op);
+        self.partition.push(partition);
+    }
+
+    fn insert(mut self, statement: &[u8]) {
+        self.documents.iter_mut().for_each(cut_last_nulls);
+        cut_last_nulls(&mut self.partition);
+        let Self { commit_lsn, ordinal, committed_at, xid, op, partition, documents } = &self;
         let [key, old_key, before, after, context, unavailable] = documents;
         spi::execute(
             statement,
@@ -168,4 +204,9 @@ impl<'a> EntryArrays<'a> {
             ],
         );
     }
+}
+
+/// Shortens a column's array. The statement fills a shorter one up with nulls, at less cost.
+fn cut_last_nulls<T>(column: &mut Vec<Option<T>>) {
+    column.truncate(column.iter().rposition(Option::is_some).map_or(0, |last| last + 1));
 }

@@ -119,7 +119,7 @@ impl Tended {
 fn append_parked(log: &Log, id: &str) -> Result<u64> {
     let take = r"DELETE FROM wal2cdc._log_backlog WHERE source = $1 AND id = $2::uuid
                  RETURNING start_lsn, array_to_string(events, E'\n')";
-    let read = |row: &spi::Row| (row.value::<Lsn>(0), Batch { table: Some(log.source), lines: row.value(1) });
+    let read = |row: &spi::Row| (row.value::<Lsn>(0), Batch::new(Some(log.source), row.value(1)));
     let Some((start, batch)) = spi::query(take, &[&log.source, &id], read).pop() else { return Ok(0) };
     log.append(&batch, start.0).map(|()| batch.lines.len() as u64)
 }

@@ -7,7 +7,7 @@ use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::pg_sys::panic::CaughtError;
 use pgrx::pg_sys::{self, Datum, Oid};
 use pgrx::{PgSqlErrorCode, PgTryBuilder};
-use wal2cdc_core::history::stored_jsonb;
+use wal2cdc_core::history::{ParsedEntry, stored_jsonb};
 use wal2cdc_core::host::Encoding;
 use wal2cdc_core::json;
 
@@ -73,6 +73,16 @@ impl Jsonb {
             .execute()
     }
 
+    /// The documents of an entry that the decoder has parsed.
+    pub fn of_entry(entry: &ParsedEntry) -> [Option<Self>; 6] {
+        entry.documents.map(|contents| contents.map(Self::with_header))
+    }
+
+    fn with_header(contents: &[u8]) -> Self {
+        let header = ((pg_sys::VARHDRSZ + contents.len()) as u32) << 2;
+        Self([&header.to_le_bytes(), contents].concat())
+    }
+
     /// Parses text that may have any character. Outside UTF-8 the database must have them.
     pub fn from_utf8(text: &str) -> Self {
         Self::parse(&json::rendered(|out| json::escape_non_ascii(out, text.as_bytes())))
@@ -117,10 +127,7 @@ impl Jsonb {
 
 impl FromSql for Jsonb {
     fn read(value: TypedDatum) -> Option<Self> {
-        value.with_contents(&[pg_sys::JSONBOID], |contents| {
-            let header = ((pg_sys::VARHDRSZ + contents.len()) as u32) << 2;
-            Self([&header.to_le_bytes(), contents].concat())
-        })
+        value.with_contents(&[pg_sys::JSONBOID], Self::with_header)
     }
 }
 

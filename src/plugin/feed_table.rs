@@ -31,9 +31,9 @@ pub struct Feed {
 }
 
 /// What the table holds of a feed.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct StoredFeed {
-    name: String,
+    pub name: String,
     options: String,
     secret: [u8; 16],
     revision: i64,

@@ -15,6 +15,7 @@ mod lsn;
 mod metrics;
 mod pipeline;
 mod postgres;
+mod random;
 pub mod record;
 mod settings;
 pub mod sink;

@@ -6,11 +6,11 @@ import time
 from collections.abc import Mapping
 
 from bench import orders
-from bench.server import SETTINGS, Cost, add_earlier_commit, cost_of_work, installations, report_costs
+from bench.server import SETTINGS, THIS, Cost, add_earlier_commit, cost_of_work, installations, report_costs
 from harness import Cluster, Database, Installation
 
 # For each feed, the max_events of its calls.
-FEEDS = {"in_one_call": None, "in_default_calls": 100_000}
+FEEDS = {"in_one_call": None, "in_default_calls": 100_000, "in_small_calls": 1_000}
 EMPTY_PULLS = 50
 
 
@@ -47,7 +47,7 @@ def measure(versions: Mapping[str, Installation], scale: float, rounds: int) -> 
                 db.sql(orders.TABLE)
                 for feed in FEEDS:
                     db.sql("""SELECT wal2cdc.create_feed(%s, '{"tombstones.on.delete": false}')""", feed)
-                events = orders.write_changes(db, scale)
+                events = orders.write_changes(db, scale * 10 / 3)
                 db.sql("CHECKPOINT")
                 for feed in FEEDS:
                     costs[feed][name].append(take_backlog(db, feed, events))
@@ -57,6 +57,11 @@ def measure(versions: Mapping[str, Installation], scale: float, rounds: int) -> 
     for feed, max_events in FEEDS.items():
         print(f"  max_events => {max_events or 'NULL'}")
         report_costs(events, "events", costs[feed])
+        if max_events:
+            pairs = list(zip(costs[feed][THIS], costs["in_one_call"][THIS], strict=True))
+            seconds = statistics.median(many.seconds / one.seconds for many, one in pairs)
+            cpu = statistics.median(many.cpu_seconds / max(one.cpu_seconds, 0.01) for many, one in pairs)
+            print(f"    {seconds:.2f} times the time of one call, and {cpu:.2f} times its CPU")
     print(f"a pull that finds nothing, {EMPTY_PULLS * rounds} calls")
     for name, times in empty.items():
         print(f"    {name:14} median {statistics.median(times):6.2f} ms, slowest {max(times):6.2f} ms")
@@ -64,7 +69,7 @@ def measure(versions: Mapping[str, Installation], scale: float, rounds: int) -> 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--scale", type=float, default=1, help="multiplies the 300,000 changes")
+    parser.add_argument("--scale", type=float, default=1, help="multiplies the million changes")
     parser.add_argument("--rounds", type=int, default=5)
     add_earlier_commit(parser)
     arguments = parser.parse_args()

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::entry::topic_of;
+use super::parsed::{self, ParsedEntry, put_part, take_part};
 use crate::error::Result;
+use crate::json;
 
 const BATCH_BYTES: usize = 256 << 10;
 /// For all tables together.
@@ -15,40 +17,74 @@ pub struct Batch {
     pub table: Option<u32>,
     /// Records in their order, with a line feed between them.
     pub lines: Vec<u8>,
+    /// A part for each record, if the decoder has parsed them.
+    parsed: Vec<u8>,
 }
 
 impl Batch {
+    pub fn new(table: Option<u32>, lines: Vec<u8>) -> Self {
+        Self { table, lines, parsed: Vec::new() }
+    }
+
     pub fn records(&self) -> impl Iterator<Item = &[u8]> {
-        let mut start = 0;
-        let ends = memchr::memchr_iter(b'\n', &self.lines).chain([self.lines.len()]);
-        ends.map(move |end| &self.lines[std::mem::replace(&mut start, end + 1)..end])
+        json::lines(&self.lines)
+    }
+
+    /// Each record, with its entry if the decoder has parsed that.
+    pub fn entries(&self) -> impl Iterator<Item = (&[u8], Option<ParsedEntry<'_>>)> {
+        let mut parts = &self.parsed[..];
+        self.records().map(move |record| (record, ParsedEntry::read(take_part(&mut parts))))
+    }
+
+    fn bytes(&self) -> usize {
+        self.lines.len() + self.parsed.len()
     }
 }
 
 #[derive(Default)]
 pub struct Batches {
-    held: BTreeMap<Option<u32>, Vec<u8>>,
+    held: BTreeMap<Option<u32>, Batch>,
     bytes: usize,
+    /// The parsed entries of the records that come next.
+    parsed: Vec<u8>,
 }
 
 impl Batches {
-    /// Takes a record, and gives the batches that must be written now.
-    pub fn push(&mut self, record: &[u8]) -> Result<Vec<Batch>> {
+    /// Takes a decoder's message: records, or before them their parsed entries. Gives the batches that must be written now.
+    pub fn receive(&mut self, message: &[u8]) -> Result<Vec<Batch>> {
+        let mut due = Vec::new();
+        match message {
+            [] => {}
+            [parsed::TAG, parts @ ..] => self.parsed = parts.to_vec(),
+            lines => {
+                let parsed = std::mem::take(&mut self.parsed);
+                let mut parts = &parsed[..];
+                for record in json::lines(lines) {
+                    due.extend(self.push(record, take_part(&mut parts))?);
+                }
+            }
+        }
+        Ok(due)
+    }
+
+    fn push(&mut self, record: &[u8], parsed: &[u8]) -> Result<Vec<Batch>> {
         let table = str::from_utf8(topic_of(record)?).ok().and_then(|topic| topic.parse().ok());
-        let lines = self.held.entry(table).or_default();
-        let earlier = lines.len();
-        lines.extend((earlier > 0).then_some(b'\n'));
-        lines.extend_from_slice(record);
-        self.bytes += lines.len() - earlier;
-        if lines.len() >= BATCH_BYTES {
-            self.bytes -= lines.len();
-            return Ok(vec![Batch { table, lines: self.held.remove(&table).unwrap_or_default() }]);
+        let batch = self.held.entry(table).or_insert_with(|| Batch::new(table, Vec::new()));
+        let earlier = batch.bytes();
+        batch.lines.extend((earlier > 0).then_some(b'\n'));
+        batch.lines.extend_from_slice(record);
+        put_part(&mut batch.parsed, parsed);
+        self.bytes += batch.bytes() - earlier;
+        if batch.lines.len() >= BATCH_BYTES {
+            self.bytes -= batch.bytes();
+            return Ok(self.held.remove(&table).into_iter().collect());
         }
         Ok(if self.bytes >= MAX_HELD_BYTES { self.take_all() } else { Vec::new() })
     }
 
     pub fn take_all(&mut self) -> Vec<Batch> {
-        std::mem::take(self).held.into_iter().map(|(table, lines)| Batch { table, lines }).collect()
+        self.bytes = 0;
+        std::mem::take(&mut self.held).into_values().collect()
     }
 }
 
@@ -62,7 +98,7 @@ mod tests {
         let record =
             |number: usize| format!(r#"{{"topic":"{}","n":{number},"pad":"{:900}"}}"#, number % 500, "");
         for number in 0..40_000 {
-            written.extend(batches.push(record(number).as_bytes()).unwrap());
+            written.extend(batches.receive(record(number).as_bytes()).unwrap());
             assert!(batches.bytes < MAX_HELD_BYTES);
         }
         written.extend(batches.take_all());
@@ -77,9 +113,10 @@ mod tests {
     #[test]
     fn a_large_record_goes_at_once_and_schema_changes_have_no_table() {
         let mut batches = Batches::default();
-        assert_eq!(batches.push(br#"{"topic":"schema"}"#).unwrap(), []);
+        assert_eq!(batches.receive(br#"{"topic":"schema"}"#).unwrap(), []);
         let large = format!(r#"{{"topic":"7","pad":"{}"}}"#, "x".repeat(BATCH_BYTES)).into_bytes();
-        assert_eq!(batches.push(&large).unwrap(), [Batch { table: Some(7), lines: large }]);
-        assert_eq!(batches.take_all(), [Batch { table: None, lines: br#"{"topic":"schema"}"#.into() }]);
+        let contents = |all: Vec<Batch>| all.into_iter().map(|it| (it.table, it.lines)).collect::<Vec<_>>();
+        assert_eq!(contents(batches.receive(&large).unwrap()), [(Some(7), large)]);
+        assert_eq!(contents(batches.take_all()), [(None, br#"{"topic":"schema"}"#.into())]);
     }
 }

@@ -80,9 +80,9 @@ static PLACE_FOR_ERROR: AtomicPtr<KeptError> = AtomicPtr::new(null_mut());
 pub enum Reply<'a> {
     /// Empty if none has come for a moment.
     Events(&'a [u8]),
-    /// The last reply, with the decoder's result.
+    /// The decoder's result. If it goes on after that, its errors only end it.
     Done(&'a [u8]),
-    /// The decoder has ended with neither a result nor an error.
+    /// The decoder has ended, and there is no error to raise.
     BrokenOff,
 }
 
@@ -90,6 +90,7 @@ pub enum Reply<'a> {
 pub struct Decoder<'a> {
     queue: Owned<*mut pg_sys::shm_mq_handle>,
     error: *const KeptError,
+    has_result: bool,
     segment: PhantomData<&'a ()>,
 }
 
@@ -132,7 +133,7 @@ impl Decoder<'_> {
             unsafe { pg_sys::on_dsm_detach(segment.get(), Some(stop), worker.into()) };
             // SAFETY: the queue is in that segment.
             let queue = Owned::acquire(|| unsafe { pg_sys::shm_mq_attach(queue, segment.get(), worker) });
-            let mut decoder = Decoder { queue, error, segment: PhantomData };
+            let mut decoder = Decoder { queue, error, has_result: false, segment: PhantomData };
             read(&mut decoder);
             // SAFETY: it is not used again.
             unsafe { pg_sys::shm_mq_detach(decoder.queue.get()) };
@@ -155,7 +156,7 @@ impl Decoder<'_> {
                     &[]
                 }
                 _ => {
-                    if let Some(report) = self.kept_error() {
+                    if let Some(report) = self.kept_error().filter(|_| !self.has_result) {
                         repeat_report(report);
                     }
                     return Reply::BrokenOff;
@@ -163,7 +164,11 @@ impl Decoder<'_> {
             };
         match message {
             [EVENTS, events @ ..] => Reply::Events(events),
-            [DONE, result @ ..] => Reply::Done(result),
+            [DONE, result @ ..] => {
+                self.has_result = true;
+                Reply::Done(result)
+            }
+            [ERROR, ..] if self.has_result => Reply::BrokenOff,
             [ERROR | NOTICE, report @ ..] => {
                 repeat_report(report);
                 Reply::Events(&[])
@@ -296,8 +301,7 @@ impl Caller {
         self.send(EVENTS, events);
     }
 
-    /// Sends the last reply.
-    pub fn finish(self, result: &[u8]) {
+    pub fn send_result(&self, result: &[u8]) {
         self.send(DONE, result);
     }
 

@@ -81,9 +81,7 @@ impl AcquiredSlot {
     pub fn confirm(&self, lsn: u64) {
         self.check();
         // SAFETY: the process holds the slot.
-        unsafe { pg_sys::LogicalConfirmReceivedLocation(lsn) };
-        // SAFETY: as above.
-        unsafe { pg_sys::ReplicationSlotMarkDirty() };
+        unsafe { slots::confirm_held(lsn) }
     }
 
     /// Starts the plugin, gives `read` a reader at the slot's restart point, and releases the slot. Transactions that
@@ -157,6 +155,12 @@ impl<R> SlotReader<'_, R> {
     pub fn position(&self) -> u64 {
         // SAFETY: the context has its reader.
         unsafe { (*self.context().reader).EndRecPtr }
+    }
+
+    /// The start of the last record that was decoded.
+    pub fn record_start(&self) -> u64 {
+        // SAFETY: the context has its reader.
+        unsafe { (*self.context().reader).ReadRecPtr }
     }
 
     /// The receiver, which must not be kept while a record is decoded.

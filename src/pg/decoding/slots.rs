@@ -94,6 +94,31 @@ pub fn touch(slot: &CStr) {
     release();
 }
 
+/// Lets the slot that this process holds forget the changes up to this position.
+///
+/// # Safety
+/// The process must hold a slot.
+pub(super) unsafe fn confirm_held(lsn: u64) {
+    // SAFETY: the caller's promise.
+    unsafe { pg_sys::LogicalConfirmReceivedLocation(lsn) };
+    // SAFETY: as above.
+    unsafe { pg_sys::ReplicationSlotMarkDirty() };
+}
+
+/// Confirms a slot without decoding it. False if it is lost, or is past that position. One that is in use is an error.
+pub fn confirm(slot: &str, lsn: u64) -> bool {
+    acquire(&c_string(slot));
+    // SAFETY: the process holds the slot.
+    let data = unsafe { (*held()).data };
+    let can_follow = data.restart_lsn != 0 && data.confirmed_flush <= lsn;
+    if can_follow {
+        // SAFETY: the process holds the slot.
+        unsafe { confirm_held(lsn) };
+    }
+    release();
+    can_follow
+}
+
 /// Notes what is to become of a slot.
 pub fn decide(slot: &str, fate: Fate) {
     let slot = c_string(slot);

@@ -21,7 +21,13 @@ pub fn backfill(
     let request = Request::new(tables, condition, config.checksum)?;
     let advice = destination.copy().is_none().then_some(ADVICE);
     if let (Outcome::Sent { rows }, _) = request::ask(config, &request, advice, &|| Ok(()))? {
-        print_line(format!("Sent {rows} {}. The sink has all.", if rows == 1 { "row" } else { "rows" }));
+        destination.use_dead_letters(&config.dead_letters);
+        let exception =
+            if destination.keeps_dead_letters() { " but those that became dead letters" } else { "" };
+        print_line(format!(
+            "Sent {rows} {}. The sink has all{exception}.",
+            if rows == 1 { "row" } else { "rows" }
+        ));
     }
     Ok(())
 }

@@ -57,7 +57,8 @@ pub fn routes(config: &Config, source: &dyn Source) -> Result<Routes> {
     }
     let mut topics: BTreeSet<_> = tables.iter().map(|table| table.topic.clone()).collect();
     topics.extend(topics_without_table(&settings));
-    Ok(Routes { topics: topics.into_iter().collect(), tables: tables.into_iter().collect() })
+    let listed_at = source.server().end_of_wal;
+    Ok(Routes { topics: topics.into_iter().collect(), tables: tables.into_iter().collect(), listed_at })
 }
 
 /// Lists the topics of transaction metadata, heartbeats and schema changes, unless a transform may move or drop those.

@@ -3,6 +3,7 @@
 mod authentication;
 mod connection;
 mod database;
+mod gathering;
 pub mod probe;
 mod replication;
 mod row;

@@ -14,6 +14,7 @@ use postgres_protocol::message::backend::Message;
 use postgres_protocol::message::frontend;
 
 use super::connection::{TICK, unexpected_message};
+use super::gathering::Gathering;
 use super::{Connection, Database, probe};
 use crate::error::Error;
 use crate::lsn::Lsn;
@@ -159,7 +160,7 @@ impl Reader {
     }
 
     fn serve(&mut self, queue: &Sender<Vec<WalMessage>>) -> Result<()> {
-        let mut waiting = Vec::new();
+        let (mut waiting, mut gathering) = (Vec::new(), Gathering::new(Instant::now()));
         while !self.shared.closing.load(Ordering::SeqCst) {
             if waiting.is_empty()
                 && let Err(error) = self.read(&mut waiting)
@@ -169,11 +170,14 @@ impl Reader {
                 return Err(error);
             }
             if !waiting.is_empty() {
+                let (messages, bytes) =
+                    (waiting.len(), waiting.iter().map(|message| message.data.len()).sum());
                 waiting = queue
                     .send_timeout(waiting, TICK)
                     .err()
                     .map(SendTimeoutError::into_inner)
                     .unwrap_or_default();
+                gathering.after_read(messages, bytes, Instant::now()).into_iter().for_each(thread::sleep);
             }
             let confirmed = self.confirmed();
             let stalled = confirmed == self.reported && (confirmed < self.received || !waiting.is_empty());

@@ -1,6 +1,7 @@
 //! What the pipeline tells a sink besides the records.
 
 use crate::error::{Error, Refused};
+use crate::lsn::Lsn;
 use crate::metrics::Metrics;
 use crate::postgres::ConnectionWatch;
 use crate::record::{KeyFault, TableName};
@@ -54,6 +55,8 @@ pub struct Rehearsal<'a> {
     /// The captured tables' topics. Those that a row chooses are not known yet.
     pub topics: &'a [String],
     pub tables: &'a [RoutedTable],
+    /// `tables` shows every migration that committed before this.
+    pub listed_at: Lsn,
     /// Whether it is certain that no other relay is using the destination.
     pub is_alone: bool,
 }
@@ -72,6 +75,7 @@ pub struct RoutedTable {
 pub struct Routes {
     pub topics: Vec<String>,
     pub tables: Vec<RoutedTable>,
+    pub listed_at: Lsn,
 }
 
 /// A topic whose records the sink would refuse.

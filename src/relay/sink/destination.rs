@@ -117,7 +117,8 @@ impl Destination {
     }
 
     pub(crate) fn rehearse(&mut self, routes: &Routes, is_alone: bool) -> Result<Vec<TopicProblem>> {
-        self.parts.sink().rehearse(&Rehearsal { topics: &routes.topics, tables: &routes.tables, is_alone })
+        let Routes { topics, tables, listed_at } = routes;
+        self.parts.sink().rehearse(&Rehearsal { topics, tables, listed_at: *listed_at, is_alone })
     }
 
     /// Gives the stored position while a relay may be running.

@@ -3,13 +3,11 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use openssl::rand::rand_bytes;
 use openssl::sha::{Sha256, sha256};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use wal2cdc_core::json::Members;
 
-use crate::error::{Error, Result};
 use crate::lsn::Lsn;
 use crate::record::{Origin, Record, split_schema};
 
@@ -71,18 +69,7 @@ impl fmt::Display for RecordId {
 
 /// Gives a key as it is if it fits, and else its SHA-256 in hex, which keeps a key's records together too.
 pub fn fitting_key(key: &str, fits: bool) -> Cow<'_, str> {
-    if fits { key.into() } else { hex(&sha256(key.as_bytes())).into() }
-}
-
-pub fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
-/// Gives a number that no other run of a relay has.
-pub fn random_id() -> Result<u64> {
-    let mut bytes = [0; 8];
-    rand_bytes(&mut bytes).map_err(|cause| Error::fatal(format!("cannot get a random number: {cause}")))?;
-    Ok(u64::from_be_bytes(bytes))
+    if fits { key.into() } else { hex::encode(sha256(key.as_bytes())).into() }
 }
 
 /// Names a record for a person.

@@ -65,9 +65,7 @@ impl Markers {
 
 /// Makes a random UUID.
 pub fn new_id() -> Result<String> {
-    let mut bytes = [0; 16];
-    openssl::rand::rand_bytes(&mut bytes)
-        .map_err(|cause| Error::fatal(format!("cannot get random bytes: {cause}")))?;
+    let mut bytes = crate::random::bytes()?;
     (bytes[6], bytes[8]) = (bytes[6] & 0x0f | 0x40, bytes[8] & 0x3f | 0x80);
     let hex = format!("{:032x}", u128::from_be_bytes(bytes));
     Ok([&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-"))

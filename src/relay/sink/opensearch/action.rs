@@ -55,7 +55,7 @@ impl Action {
         };
         let Envelope { after, source } =
             serde_json::from_str(record.payload().unwrap_or_default()).map_err(|_| unreadable())?;
-        let index = indexes.of(table, &record.topic, *operation == Truncate)?;
+        let index = indexes.of(table, &record.topic, record.position.commit_lsn, *operation == Truncate)?;
         if *operation == Truncate {
             if let Some(partition) = source.partition {
                 return Err(refusal(format!("the partition {partition} is truncated, and the index does not tell its rows"))

@@ -1,8 +1,9 @@
 //! Names each table's index, and keeps two tables out of one.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 
 use crate::error::{Error, Result};
+use crate::lsn::Lsn;
 use crate::record::TableName;
 use crate::settings::Document;
 use crate::sink::RoutedTable;
@@ -17,9 +18,10 @@ const NAME_BYTES: usize = 255;
 pub struct Indexes {
     template: Vec<Part>,
     owners: HashMap<String, TableName<'static>>,
-    /// The table that has ended the session, and the earlier such ones.
+    /// The table that has ended the session.
     sought: Option<TableName<'static>>,
-    gone: BTreeSet<TableName<'static>>,
+    /// The earlier such ones, each with the position at which no table had its name. A later record is of a new table.
+    gone: BTreeMap<TableName<'static>, Lsn>,
 }
 
 #[derive(Clone)]
@@ -53,9 +55,9 @@ impl Indexes {
     }
 
     /// Gives each captured table its index, and says what keeps some from having one.
-    pub fn assign(&mut self, tables: &[RoutedTable]) -> Vec<Error> {
+    pub fn assign(&mut self, tables: &[RoutedTable], listed_at: Lsn) -> Vec<Error> {
         self.owners.clear();
-        self.gone.extend(self.sought.take());
+        self.gone.extend(self.sought.take().map(|table| (table, listed_at)));
         let mut assign = |RoutedTable { name, topic, .. }: &RoutedTable| {
             let index = self.name(name, topic)?;
             match self.owners.entry(index.clone()).or_insert_with(|| name.clone()) {
@@ -75,13 +77,13 @@ impl Indexes {
     ///
     /// So a stranger there ends the session. If the next one finds both tables it stops, and else one was the other's
     /// former name or has been dropped.
-    pub fn of(&mut self, table: &TableName, topic: &str, empties: bool) -> Result<String> {
+    pub fn of(&mut self, table: &TableName, topic: &str, commit_lsn: Lsn, empties: bool) -> Result<String> {
         let index = self.name(table, topic)?;
         let Some(owner) = self.owners.get(&index) else {
             self.owners.insert(index.clone(), owned(table));
             return Ok(index);
         };
-        match (owner == table, self.gone.contains(table)) {
+        match (owner == table, self.gone.get(table).is_some_and(|listed_at| commit_lsn <= *listed_at)) {
             (true, _) => Ok(index),
             (false, true) if !empties => Ok(index),
             (false, true) => Err(refusal(format!("the index \"{index}\" is now that of the table {owner}"))
@@ -125,7 +127,7 @@ mod tests {
     }
 
     fn index(indexes: &mut Indexes, name: &str) -> Result<String> {
-        indexes.of(&table(name), "p.Shop.t", false)
+        indexes.of(&table(name), "p.Shop.t", Lsn(5), false)
     }
 
     fn listed(names: &[&str]) -> Vec<RoutedTable> {
@@ -147,13 +149,16 @@ mod tests {
     #[test]
     fn two_tables_that_exist_never_share_one_and_a_former_name_cannot_empty_it() {
         let mut indexes = Indexes::parse("all").unwrap();
-        assert!(indexes.assign(&listed(&["new", "new"])).is_empty());
+        assert!(indexes.assign(&listed(&["new", "new"]), Lsn(9)).is_empty());
         assert!(index(&mut indexes, "old").unwrap_err().transient);
         assert!(
-            indexes.clone().assign(&listed(&["new", "old"]))[0].message.contains("Shop.new and Shop.old")
+            indexes.clone().assign(&listed(&["new", "old"]), Lsn(9))[0]
+                .message
+                .contains("Shop.new and Shop.old")
         );
-        assert!(indexes.assign(&listed(&["new"])).is_empty());
+        assert!(indexes.assign(&listed(&["new"]), Lsn(9)).is_empty());
         assert_eq!(["old", "new"].map(|name| index(&mut indexes, name).unwrap()), ["all", "all"]);
-        assert!(indexes.of(&table("old"), "", true).unwrap_err().refused.is_some());
+        assert!(indexes.of(&table("old"), "", Lsn(5), true).unwrap_err().refused.is_some());
+        assert!(indexes.of(&table("old"), "", Lsn(10), false).unwrap_err().transient);
     }
 }

@@ -186,7 +186,7 @@ impl Service for Search {
     fn rehearse(&mut self, rehearsal: &Rehearsal) -> Result<Vec<TopicProblem>> {
         let of_keys =
             rehearsal.tables.iter().filter_map(|table| Some(key_refusal(&table.name, table.key_fault?)));
-        let errors = self.indexes.assign(rehearsal.tables).into_iter().chain(of_keys);
+        let errors = self.indexes.assign(rehearsal.tables, rehearsal.listed_at).into_iter().chain(of_keys);
         Ok(errors.map(|error| TopicProblem { error, prevents_start: true }).collect())
     }
 

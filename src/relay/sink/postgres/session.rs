@@ -39,11 +39,8 @@ pub fn connect(database: &Database) -> Result<Connection> {
 
 /// Fails if the copy's database is the source's, under whatever address, or cannot be written.
 pub fn check_target(config: &PostgresConfig, source: &mut Connection, copy: &mut Connection) -> Result<()> {
-    let mut random = [0; 8];
-    openssl::rand::rand_bytes(&mut random)
-        .map_err(|cause| Error::fatal(format!("cannot get random bytes: {cause}")))?;
     // An advisory lock belongs to one database of one running server.
-    let lock = format!("SELECT pg_try_advisory_xact_lock({})", i64::from_ne_bytes(random) & i64::MAX);
+    let lock = format!("SELECT pg_try_advisory_xact_lock({})", crate::random::number()? >> 1);
     source.execute(&lock)?;
     let state = copy
         .query_one(&format!("{lock}, current_setting('transaction_read_only')::bool"))

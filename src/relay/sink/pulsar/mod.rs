@@ -16,7 +16,6 @@ use self::config::{PREFIX, PulsarConfig, SERVICE_URL};
 use self::protocol::{KeyValue, MessageMetadata};
 use self::sequence::Sequencer;
 use super::dispatch::{Limits, Service, refusal, sink_config, sink_type};
-use super::identity::random_id;
 use super::message::misnamed;
 use super::registry::{Common, SinkConfig, SinkType};
 use super::{Rehearsal, SinkContext, TopicProblem};
@@ -55,7 +54,7 @@ impl Service for Pulsar {
     const HAS_TOPICS: bool = true;
 
     fn new(config: &PulsarConfig) -> Result<Self> {
-        Ok(Self { config: config.clone(), sequencer: Sequencer::new(random_id()?), client: None })
+        Ok(Self { config: config.clone(), sequencer: Sequencer::new(crate::random::number()?), client: None })
     }
 
     /// Fewer than the 1,000 messages after which a broker stops reading a connection until it has stored them.

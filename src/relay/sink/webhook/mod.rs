@@ -11,7 +11,6 @@ use self::signature::Secrets;
 use super::SinkContext;
 use super::dispatch::{Limits, Service, sink_config, sink_type, some_refusal};
 use super::endpoint::{Endpoint, EndpointConfig, Names, names};
-use super::identity::{hex, random_id};
 use super::lines::LineFormat;
 use super::registry::{Common, SinkConfig, SinkType};
 use crate::error::{Error, Result};
@@ -76,7 +75,7 @@ impl Webhook {
             ids.update(&json[..*id_end]);
         }
         body.push(b']');
-        let id = format!("msg_{}", hex(&ids.finish()[..16]));
+        let id = format!("msg_{}", hex::encode(&ids.finish()[..16]));
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs().to_string();
         let signatures = self.config.secrets.sign(&id, &now, &body)?;
         let mut headers = vec![("webhook-id", id.as_str()), ("webhook-timestamp", &now)];
@@ -99,7 +98,7 @@ impl Service for Webhook {
         Ok(Self {
             config: config.clone(),
             endpoint: Endpoint::new(&config.endpoint)?,
-            run: random_id()?,
+            run: crate::random::number()?,
             rows: 0,
         })
     }

@@ -141,8 +141,7 @@ struct Spool {
 
 impl Spool {
     fn create() -> io::Result<Self> {
-        let mut random = [0; 16];
-        openssl::rand::rand_bytes(&mut random)?;
+        let random = crate::random::bytes().map_err(io::Error::other)?;
         let path = std::env::temp_dir().join(format!("wal2cdc-relay-{:x}", u128::from_le_bytes(random)));
         let file = OpenOptions::new().read(true).write(true).create_new(true).mode(0o600).open(&path)?;
         fs::remove_file(path)?;

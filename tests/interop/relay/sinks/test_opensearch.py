@@ -149,6 +149,18 @@ def test_an_index_outlasts_a_rename_and_never_takes_a_second_table(db, indexing,
     assert opensearch.documents(prefix).keys() == {"1", "2", "3"}
 
 
+def test_a_new_table_under_a_former_name_does_not_get_into_the_index(db, indexing, opensearch, prefix):
+    db.sql(f"{TABLE}; INSERT INTO t VALUES (1)")
+    relay = indexing({"sink.opensearch.index": prefix}).start()
+    relay.catch_up()
+    relay.stop()
+    db.sql("INSERT INTO t VALUES (2); ALTER TABLE t RENAME TO renamed")
+    relay.start().catch_up()
+    db.sql("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (3)")
+    assert relay.wait() == 1 and "would share" in relay.log().splitlines()[-1]
+    assert opensearch.documents(prefix).keys() == {"1", "2"}
+
+
 def test_a_fault_of_the_whole_index_makes_no_dead_letters(db, indexing, opensearch, prefix, tmp_path):
     db.sql(f"{TABLE}; INSERT INTO t VALUES (1)")
     for name in "ab":

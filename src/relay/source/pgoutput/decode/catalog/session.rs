@@ -66,7 +66,7 @@ impl CatalogSession {
 
     /// Converts bytes in the database's encoding to UTF-8. `None` if they are no such text.
     pub fn convert(&mut self, text: &[u8]) -> Result<Option<String>> {
-        let digits: String = text.iter().map(|byte| format!("{byte:02x}")).collect();
+        let digits = hex::encode(text);
         let sql = format!("SELECT convert_from(decode('{digits}', 'hex'), getdatabaseencoding())");
         match self.read(None, |catalog, _| catalog.0.query_one(&sql)?.get(0)) {
             Err(error) if error.has_sqlstate("22021") || error.has_sqlstate("22P05") => Ok(None),

@@ -16,8 +16,11 @@ use crate::pg::decoding::decoder::{Caller, Decoder, Reply};
 use crate::pg::decoding::slot_reader::{AcquiredSlot, SlotReader};
 use crate::pg::decoding::slots;
 use crate::pg::error::OrRaise;
-use crate::pg::{backend, deadlocks, settings, worker};
+use crate::pg::{backend, deadlocks, settings, toast, worker};
 use crate::plugin::feed_table::{self, StoredFeed};
+
+/// A longer value is left to the pull that asks for it.
+const LONGEST_VALUE_AHEAD: usize = 4 << 20;
 
 /// The settings that a decoder takes from its caller.
 const INHERITED: [&str; 4] =
@@ -108,19 +111,17 @@ pub fn try_read(
                 Reply::BrokenOff => return Err(broke_off()),
             }
         };
-        let ahead = progress.reads_ahead_for.map(|time| collect_ahead(decoder, progress.reached, time));
+        let ahead = progress.reads_ahead_for.map(|_| collect_ahead(decoder, progress.reached));
         Ok(ReadProgress { ahead: ahead.transpose()?, ..progress })
     })
 }
 
-/// Takes what the decoder reads ahead. It cannot stop inside a transaction, so it is left after twice its time.
-fn collect_ahead(decoder: &mut Decoder, start: u64, time: Duration) -> Result<ReadAhead> {
-    let (mut ahead, began) = (ReadAhead::new(start), Instant::now());
-    while began.elapsed() < 2 * time {
-        match decoder.next() {
-            Reply::Events([]) => {}
-            Reply::Events(block) => ahead.add(block)?,
-            Reply::Done(_) | Reply::BrokenOff => break,
+/// Takes what the decoder reads ahead, until it ends.
+fn collect_ahead(decoder: &mut Decoder, start: u64) -> Result<ReadAhead> {
+    let mut ahead = ReadAhead::new(start);
+    while let Reply::Events(block) = decoder.next() {
+        if !block.is_empty() {
+            ahead.add(block)?;
         }
     }
     Ok(ahead)
@@ -171,7 +172,7 @@ impl Request {
             let progress = self.read(reader)?;
             if let Some((allowance, time)) = self.read_ahead.zip(progress.reads_ahead_for) {
                 progress.send(caller);
-                self.read_on(reader, caller, allowance.bytes, time)?;
+                self.read_ahead(reader, caller, allowance.bytes, time);
             }
             Ok(progress)
         })
@@ -201,28 +202,27 @@ impl Request {
         })
     }
 
-    /// Reads ahead, until the time or the room is spent.
-    fn read_on(
-        &self,
-        reader: &SlotReader<Forwarder>,
-        caller: &Caller,
-        room: usize,
-        time: Duration,
-    ) -> Result<()> {
+    /// Reads ahead until the time or the room is spent. An error, a huge value or a long transaction ends it earlier.
+    fn read_ahead(&self, reader: &SlotReader<Forwarder>, caller: &Caller, room: usize, time: Duration) {
         let began = Instant::now();
+        toast::refuse_longer_than(LONGEST_VALUE_AHEAD);
         reader.receiver().packer = Some(Packer::new(room));
-        loop {
-            reader.decode_record()?;
-            let Some(packer) = &mut reader.receiver().packer else { return Ok(()) };
-            let is_last = reader.position() >= self.end || packer.is_full() || began.elapsed() >= time;
-            if is_last || packer.has_unmarked() {
-                packer.mark(reader.record_start(), reader.position());
+        let read = || {
+            while reader.decode_record().is_ok() {
+                let Some(packer) = &mut reader.receiver().packer else { break };
+                let is_last = reader.position() >= self.end || packer.is_full() || began.elapsed() >= time;
+                if is_last || packer.has_unmarked() {
+                    packer.mark(reader.record_start(), reader.position());
+                }
+                if is_last {
+                    return true;
+                }
             }
-            if is_last {
-                caller.send_events(&packer.pack());
-                return Ok(());
-            }
-        }
+            false
+        };
+        let rest = || reader.receiver().packer.as_mut().map(Packer::pack).unwrap_or_default();
+        caller.try_or_leave(time + time / 4, read, rest);
+        caller.send_events(&rest());
     }
 
     /// The error for an option that would send unfinished transactions.

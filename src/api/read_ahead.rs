@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use wal2cdc_core::read_ahead::{Allowance, ReadAhead};
 
 use crate::pg::settings;
-use crate::plugin::feed_table::StoredFeed;
+use crate::plugin::feed_table::{self, StoredFeed};
 
 /// What has not been used for so long is dropped at the session's next pull.
 const KEEP_FOR: Duration = Duration::from_secs(60);
@@ -41,7 +41,13 @@ pub fn keep(feed: StoredFeed, events: ReadAhead) {
 /// A session's feeds share one `logical_decoding_work_mem`. Each takes no more than half of what is left.
 pub fn allowance() -> Allowance {
     let setting = |name| settings::current(name).and_then(|value| value.parse::<u64>().ok()).unwrap_or(0);
-    let held: usize = HELD.with_borrow(|all| all.iter().map(|held| held.events.bytes()).sum());
+    let mut all = HELD.take();
+    // Another feed may have been dropped or altered.
+    all.retain(|held| {
+        feed_table::find_stored(&held.feed.name).is_ok_and(|now| now.as_ref() == Some(&held.feed))
+    });
+    let held: usize = all.iter().map(|held| held.events.bytes()).sum();
+    HELD.set(all);
     Allowance {
         bytes: (setting("logical_decoding_work_mem") as usize * 1024).saturating_sub(held) / 2,
         timeout: Some(Duration::from_millis(setting("statement_timeout"))).filter(|it| !it.is_zero()),

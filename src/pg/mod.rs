@@ -25,7 +25,7 @@ pub mod server;
 pub mod settings;
 pub mod snapshot;
 mod timer;
-mod toast;
+pub mod toast;
 mod tuple;
 pub mod value;
 pub mod wal;

@@ -3,7 +3,7 @@
 //! The core finds them in tuples, and hands them back as plain bytes. The server would believe any length or pointer
 //! in those, so each is checked here first.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::marker::PhantomData;
 
 use pgrx::pg_sys::{self, Datum};
@@ -25,6 +25,12 @@ const INFOMASK_AT: usize = std::mem::offset_of!(pg_sys::HeapTupleHeaderData, t_i
 thread_local! {
     /// The addresses of the indirect pointers in the tuple that is being decoded, in order.
     static INDIRECT_POINTERS: RefCell<Vec<usize>> = const { RefCell::new(Vec::new()) };
+    static LONGEST_VALUE: Cell<Option<usize>> = const { Cell::new(None) };
+}
+
+/// Makes it an error for this process to unpack a longer value. The work on one value cannot be cancelled.
+pub fn refuse_longer_than(len: usize) {
+    LONGEST_VALUE.set(Some(len));
 }
 
 /// A packed value that the server can read for `'a`.
@@ -71,6 +77,9 @@ impl<'a> Packed<'a> {
     /// # Safety
     /// The current memory context must live for `'a`.
     pub unsafe fn contents(self) -> &'a [u8] {
+        if LONGEST_VALUE.get().is_some_and(|longest| self.unpacked_len() > longest) {
+            raise(&Error::new(Code::LimitExceeded, "a value is too long to be read ahead", "Pull it."));
+        }
         // SAFETY: the caller's promise.
         let expanded = unsafe { self.expand_pglz() };
         // SAFETY: the value is whole. The server checks the lengths as it fetches and decompresses.

@@ -30,7 +30,8 @@ Run = Callable[[], AbstractContextManager[object]]
 
 class Backlog(NamedTuple):
     changes: int
-    # Queries that are true in a copy once it has a third of the changes, and all.
+    # Queries that are true in a copy once it has a third of the changes, and all. They look up single rows: a scan
+    # would pass over all that is not committed yet, on the cores that the contender needs.
     third: str
     whole: str
 
@@ -40,8 +41,8 @@ def of_orders(db: Database, scale: float) -> Callable[[], Backlog]:
 
     def backlog() -> Backlog:
         changes, (first, last) = write(), db.sql("SELECT min(id), max(id) FROM orders")[0]
-        whole = f"SELECT (min(id), max(id)) = ({first}, {last}) FROM orders"
-        return Backlog(changes, f"SELECT max(id) >= {changes // 3} FROM orders", whole)
+        has = "EXISTS (SELECT FROM orders WHERE id = {})".format
+        return Backlog(changes, f"SELECT {has(changes // 3)}", f"SELECT {has(last)} AND NOT {has(first - 1)}")
 
     return backlog
 
@@ -52,7 +53,7 @@ def of_oltp(db: Database, scale: float) -> Callable[[], Backlog]:
     db.sql("ALTER TABLE pgbench_history ADD id serial PRIMARY KEY")
 
     def backlog() -> Backlog:
-        changes, reached = write(), "SELECT max(id) >= {} FROM pgbench_history"
+        changes, reached = write(), "SELECT EXISTS (SELECT FROM pgbench_history WHERE id = {})"
         return Backlog(changes, reached.format(changes // 12), reached.format(changes // 4))
 
     return backlog

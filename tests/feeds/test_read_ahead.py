@@ -89,8 +89,27 @@ def test_an_error_ahead_fails_only_the_pull_that_reaches_it(db):
     db.sql("""SELECT wal2cdc.alter_feed('shop', '{"max.event.bytes": 2048}')""")
     insert(db, range(1, 6))
     insert(db, [6], "x" * 5000)
+    logged = len(db.cluster.log())
     assert [ids(pull(db, 1)) for _ in range(5)] == [[1], [2], [3], [4], [5]]
+    assert "ERROR" not in db.cluster.log()[logged:]
     assert "max.event.bytes" in refused(db, "54000", "SELECT wal2cdc.pull('shop', 1)")
+
+
+@pytest.mark.parametrize(
+    "obstacle",
+    ["VALUES (41, repeat('x', 5000000))", "SELECT generate_series(41, 300000)"],
+    ids=["huge value", "long transaction"],
+)
+def test_what_comes_before_an_obstacle_is_kept(db, obstacle):
+    insert(db, range(1, 41))
+    db.sql(f"INSERT INTO orders {obstacle}")
+    logged = len(db.cluster.log())
+    events = [event for _ in range(40) for event in pull(db, 1)]
+    assert ids(events) == list(range(1, 41))
+    assert len({event["ts_ms"] for event in events}) < 20
+    assert "FATAL" not in db.cluster.log()[logged:]
+    whole = "SELECT count(*), sum(length(data #>> '{after,note}')) FROM wal2cdc.pull('shop', 1)"
+    assert db.sql(whole) == db.sql("SELECT count(*), sum(length(note)) FROM orders WHERE id > 40")
 
 
 def test_a_feed_that_is_made_again_has_none_of_the_old_events(db):

@@ -9,15 +9,17 @@
 
 use std::ffi::{c_char, c_int};
 use std::marker::PhantomData;
+use std::panic::AssertUnwindSafe;
 use std::ptr::null_mut;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
 use std::time::Duration;
 
-use pgrx::pg_guard;
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::pg_sys::{self, Datum, StringInfoData, shm_mq_result};
+use pgrx::{PgTryBuilder, pg_guard};
 
+use crate::pg::fmgr::role;
 use crate::pg::memory::slice;
 use crate::pg::resource::Owned;
 use crate::pg::worker::{self, Handle};
@@ -299,6 +301,17 @@ impl Caller {
 
     pub fn send_events(&self, events: &[u8]) {
         self.send(EVENTS, events);
+    }
+
+    /// Runs work that the caller can do without. If that fails or runs out of time, the process sends the events that
+    /// `rest` gives and ends, with no error in the server's log.
+    pub fn try_or_leave(&self, limit: Duration, work: impl FnOnce() -> bool, rest: impl FnOnce() -> Vec<u8>) {
+        let work = AssertUnwindSafe(|| role::cancelling_after(limit, work));
+        if PgTryBuilder::new(work).catch_others(|_| None).execute() != Some(true) {
+            self.send_events(&rest());
+            // SAFETY: the exit aborts the transaction and releases the slot, as it does after a fatal error.
+            unsafe { pg_sys::proc_exit(0) }
+        }
     }
 
     pub fn send_result(&self, result: &[u8]) {

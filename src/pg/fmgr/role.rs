@@ -103,8 +103,13 @@ extern "C" fn cancel() {
 /// Runs `work`, and gives `None` if it runs out of time or raises `query_canceled` itself. A user's cancel is passed
 /// on. Only for use in a subtransaction, which must then be rolled back.
 pub fn with_timeout<T>(limit: Duration, work: impl FnOnce() -> T) -> Option<T> {
-    static TIMER: OnceLock<Timer> = OnceLock::new();
     assert!(backend::is_in_subtransaction(), "a timeout needs a subtransaction");
+    cancelling_after(limit, work)
+}
+
+/// [`with_timeout`] for a caller that aborts in another way.
+pub(in crate::pg) fn cancelling_after<T>(limit: Duration, work: impl FnOnce() -> T) -> Option<T> {
+    static TIMER: OnceLock<Timer> = OnceLock::new();
     // SAFETY: the handler is async-signal-safe.
     let timer = TIMER.get_or_init(|| unsafe { Timer::register(cancel) });
     TIMED_OUT.store(false, Ordering::SeqCst);

@@ -3,7 +3,7 @@
 //! Majors: all.
 //!
 //! Reason: that writer makes a system call for each message, which costs more than encoding the row. A transaction's
-//! last message, and one in every 64 kB, still goes the usual way: that flushes the queue, waits for a slow client and
+//! last message, and one in every 128 kB, still goes the usual way: that flushes the queue, waits for a slow client and
 //! checks for timeouts. The bytes sent are the same.
 //!
 //! Test: `test_text_binary_and_streamed_reads_agree` in `tests/plugin/test_readers.py`.
@@ -17,7 +17,7 @@ use crate::pg::backend;
 use crate::pg::value::Timestamp;
 
 /// How much a walsender may collect before it writes to the socket.
-const MAX_BYTES: usize = 64 << 10;
+const MAX_BYTES: usize = 128 << 10;
 /// A replication message starts with a letter, two positions and the time of sending.
 const SEND_TIME_AT: usize = 1 + 8 + 8;
 const COPY_DATA: c_char = b'd' as c_char;

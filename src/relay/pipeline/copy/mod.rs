@@ -29,6 +29,8 @@ const CHORE_INTERVAL: Duration = Duration::from_millis(5);
 const LOOK_SPACING: u32 = 10;
 /// The same for commits, during which the stream is not read. The longest pause holds for a copy that is catching up.
 const COMMIT_SPACING: u32 = 10;
+/// Writing the last changes before a commit counts for less, since that is work on the backlog too.
+const WRITE_SPACING: u32 = 2;
 const LONGEST_COMMIT_PAUSE: Duration = Duration::from_secs(1);
 /// A sync waits this long for the stream to come near the present, since its snapshot holds back vacuum meanwhile.
 const CATCHING_UP_TIME: Duration = Duration::from_secs(30);
@@ -197,19 +199,23 @@ impl Driver<'_, '_> {
                 return self.sync();
             }
         }
-        if is_commit_due {
-            self.commit()?;
-            self.commit_at = Instant::now() + (now.elapsed() * COMMIT_SPACING).min(LONGEST_COMMIT_PAUSE);
-        }
-        Ok(())
+        if is_commit_due { self.commit() } else { Ok(()) }
     }
 
     /// Commits, unless that would show a part of a transaction.
+    ///
+    /// It pays to do so inside a backlog: until then the copy's server cannot reuse the room of updated rows.
     fn commit(&mut self) -> Result<()> {
-        let metrics = self.session.metrics;
+        let (metrics, began) = (self.session.metrics, Instant::now());
         metrics.during(Activity::WaitingForSink, || self.sink()?.write_all())?;
+        let written = Instant::now();
         self.note_gaps()?;
-        if self.sink()?.is_behind { Ok(()) } else { self.commit_anyway() }
+        if !self.sink()?.is_behind {
+            self.commit_anyway()?;
+        }
+        let pause = (written - began) * WRITE_SPACING + written.elapsed() * COMMIT_SPACING;
+        self.commit_at = Instant::now() + pause.min(LONGEST_COMMIT_PAUSE);
+        Ok(())
     }
 
     /// Commits, with the tables that are due noted as such.

@@ -1,7 +1,8 @@
 //! Sums up a run of changes to one table, so that each row is written once.
 
-use std::collections::HashMap;
 use std::sync::Arc;
+
+use foldhash::HashMap;
 
 use super::event::Operation;
 use super::mapping::{Layout, Matching};
@@ -44,7 +45,7 @@ impl Changes {
             is_emptied: false,
             deleted: Vec::new(),
             rows: Vec::new(),
-            places: HashMap::new(),
+            places: HashMap::default(),
         }
     }
 

@@ -12,9 +12,10 @@ mod shape;
 pub mod values;
 mod writer;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use tracing::info;
 
 use self::changes::{Changes, Outcome};

@@ -12,9 +12,12 @@ use crate::template::PreparedPlan;
 ///
 /// The key's text is its values as the record's key has them, with commas between them and strings without their quotes.
 pub(super) fn has_key(shard: Shard, change: &Change, side: Side, values: &mut Values) -> bool {
+    if change.plan.is_in_every_shard {
+        return true;
+    }
     values.trial(|values| {
         let start = values.out().len();
-        for (place, &index) in change.plan.shard_key.iter().enumerate() {
+        for (place, &index) in change.plan.shard_key().iter().enumerate() {
             values.out().extend((place > 0).then_some(b','));
             let at = values.out().len();
             // The first shard reports a key that cannot be written.

@@ -12,6 +12,10 @@ pub struct KeyColumns {
 }
 
 impl KeyColumns {
+    pub fn is_empty(&self) -> bool {
+        self.columns.is_empty()
+    }
+
     pub(super) fn read(reader: &OptionReader) -> Result<Self> {
         let value = reader.value("message.key.columns");
         let (mut tables, mut keys) = (Vec::new(), Vec::new());

@@ -19,8 +19,9 @@ pub struct PreparedPlan {
     plan: Plan,
     pub(super) templates: Templates,
     pub(crate) reselect: Option<Box<ReselectPlan>>,
-    /// The columns that choose a row's shard.
-    pub(crate) shard_key: Vec<usize>,
+    shard_key: Vec<usize>,
+    /// Has a reader send all rows, whatever its shard.
+    pub is_in_every_shard: bool,
 }
 
 impl PreparedPlan {
@@ -32,8 +33,13 @@ impl PreparedPlan {
     }
 
     pub(crate) fn new(plan: Plan, settings: &Settings, host: &dyn Host) -> Self {
-        let shard_key = settings.shard.map(|_| plan.shard_key(settings, host)).unwrap_or_default();
+        let shard_key = settings.shard.map(|_| plan.choose_shard_key(settings, host)).unwrap_or_default();
         Self { shard_key, ..Self::from(plan) }
+    }
+
+    /// The columns that choose a row's shard.
+    pub fn shard_key(&self) -> &[usize] {
+        &self.shard_key
     }
 
     /// Lists the attributes by which the relay looks a row up again. None without `record.reselect`.
@@ -57,7 +63,13 @@ impl PreparedPlan {
 
 impl From<Plan> for PreparedPlan {
     fn from(plan: Plan) -> Self {
-        Self { plan, templates: Templates::default(), reselect: None, shard_key: Vec::new() }
+        Self {
+            plan,
+            templates: Templates::default(),
+            reselect: None,
+            shard_key: Vec::new(),
+            is_in_every_shard: false,
+        }
     }
 }
 

@@ -39,7 +39,7 @@ impl Plan {
 
     /// Gives the columns that choose a row's shard: its key, or in an outbox the aggregate's. A key that the WAL lacks
     /// gives none, since a delete would not follow its row.
-    pub(crate) fn shard_key(&self, settings: &Settings, host: &dyn Host) -> Vec<usize> {
+    pub(crate) fn choose_shard_key(&self, settings: &Settings, host: &dyn Host) -> Vec<usize> {
         if self.delivery(settings, host) != Delivery::Outbox {
             return if self.key_is_logged { self.key.clone() } else { Vec::new() };
         }

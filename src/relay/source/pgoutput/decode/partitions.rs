@@ -129,6 +129,11 @@ impl Partitions {
         Ok(has(true))
     }
 
+    /// Whether their replica identities differ.
+    pub fn differ(&self) -> bool {
+        self.counts.len() > 1
+    }
+
     /// The columns that every old row has. `None` for the whole row.
     pub fn logged(&self) -> Option<Vec<String>> {
         // The server refuses to update or delete in a published partition without an identity.

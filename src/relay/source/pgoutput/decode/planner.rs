@@ -129,7 +129,19 @@ impl Planner {
             let known = table.ancestors.len();
             table.ancestors.append(&mut others);
             let owner = description.lineage.at(level).map_or(relation.oid, |root| root.0);
-            let planned = compile(&table, &parts, &sources, owner)?;
+            let mut planned = compile(&table, &parts, &sources, owner)?;
+            let doubt =
+                |_| sources.doubt_of_shard((&table, &planned.usual.plan), &description, partitions, &parts);
+            if let Some((cause, hint)) = context.settings.shard.and_then(doubt) {
+                context
+                    .host
+                    .doubt(format!("this shard sends all rows of table {}, since {cause}", table.name), hint);
+                planned
+                    .as_text
+                    .iter_mut()
+                    .chain([&mut planned.usual])
+                    .for_each(|it| it.plan.is_in_every_shard = true);
+            }
             table.ancestors.truncate(known);
             sources.check_rules(&table, &planned.usual.plan, catalog)?;
             if let Some(collision) =

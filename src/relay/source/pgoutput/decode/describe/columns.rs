@@ -86,14 +86,15 @@ fn constant(expression: &str, type_name: &str) -> Option<String> {
     (has_type && !quoted.replace("''", "").contains('\'')).then(|| quoted.replace("''", "'"))
 }
 
+pub(super) fn has_composite(data_type: &Type) -> bool {
+    match &data_type.kind {
+        TypeKind::Array { element, .. } => has_composite(element),
+        kind => matches!(kind, TypeKind::Composite { .. }),
+    }
+}
+
 /// Gives the table whose columns with composites in them are sent as their text.
 pub fn without_composites(mut table: Table) -> Table {
-    fn has_composite(data_type: &Type) -> bool {
-        match &data_type.kind {
-            TypeKind::Array { element, .. } => has_composite(element),
-            kind => matches!(kind, TypeKind::Composite { .. }),
-        }
-    }
     for column in table.columns.iter_mut().filter(|column| has_composite(&column.data_type)) {
         (column.data_type, column.default) = (Types::undescribed(column.data_type.name.clone()), None);
     }

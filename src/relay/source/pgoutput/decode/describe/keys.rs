@@ -114,6 +114,19 @@ impl Sources<'_> {
         }
     }
 
+    /// Whether the key is beyond doubt: pgoutput shows its only column, or it has not changed since.
+    pub(super) fn is_key_certain(&self, description: &Description) -> bool {
+        let is_shown = self.relation.identity == b'd' && self.relation.logged().len() == 1;
+        if is_shown && self.context.settings.key_columns.is_empty() {
+            return true;
+        }
+        let Some(facts) = self.facts else { return false };
+        let today = self.present_keys().primary_key;
+        let mut deciding = facts.indexes.iter().filter(|index| index.is_primary || today.is_empty());
+        !deciding.any(|index| self.is_later(index.writer))
+            && self.primary_key(description).iter().filter_map(|name| self.position(name)).eq(today)
+    }
+
     /// Names the primary key's columns.
     pub fn primary_key(&self, description: &Description) -> Vec<String> {
         description.keys.as_ref().map_or_else(|| self.relation.logged(), |keys| keys.primary.clone())

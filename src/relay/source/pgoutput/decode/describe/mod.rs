@@ -9,6 +9,7 @@ mod hiding;
 mod keys;
 mod lineage;
 mod relatives;
+mod shards;
 mod wildcards;
 
 use std::cell::Cell;

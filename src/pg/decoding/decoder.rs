@@ -25,7 +25,8 @@ use crate::pg::resource::Owned;
 use crate::pg::worker::{self, Handle};
 use crate::pg::{backend, compat, encoding};
 
-const QUEUE_BYTES: usize = 512 << 10;
+/// Holds several of a change log's batches, so that neither side waits for the other to wake up.
+const QUEUE_BYTES: usize = 2 << 20;
 /// Ample for the report of a cancel or a termination.
 const ERROR_BYTES: usize = 16 << 10;
 /// How often a caller that gets no message may look up from its waiting.

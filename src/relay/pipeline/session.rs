@@ -72,7 +72,8 @@ impl<'a> Session<'a> {
             info!("going on from the slot that exists, with no snapshot; the backfill command sends one");
             snapshot_pending = false;
         }
-        if snapshot_pending || is_copy {
+        // A copy that resumes finds the same faults at its first sync.
+        if snapshot_pending || (is_copy && stored.is_none()) {
             source.check_snapshot()?;
         }
         let is_first = stored.is_none() && slot.is_none();

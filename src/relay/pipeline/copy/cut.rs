@@ -21,9 +21,6 @@ use crate::stop::StopHandle;
 /// How long the stream stands still for delivered transactions to become visible.
 const VISIBLE_WITHIN: Duration = Duration::from_secs(1);
 
-/// On the way to a snapshot's place, the copy commits as usual while it is further away than this.
-const FAR_BYTES: u64 = 1 << 20;
-
 /// The source at one moment.
 #[derive(Default)]
 pub struct Look {
@@ -124,13 +121,6 @@ impl Driver<'_, '_> {
             {
                 self.delivery.pass_to(next.lsn);
                 return Ok(next.lsn >= until);
-            }
-            let position = self.delivery.position();
-            let is_far = position.lsn.0 + FAR_BYTES < until.0
-                && position.partial.is_none()
-                && !position.snapshot_pending;
-            if is_far && self.delivery.has_due_news() && Instant::now() >= self.commit_at {
-                self.commit()?;
             }
         }
         Ok(true)

@@ -34,6 +34,9 @@ const WRITE_SPACING: u32 = 2;
 const LONGEST_COMMIT_PAUSE: Duration = Duration::from_secs(1);
 /// A sync waits this long for the stream to come near the present, since its snapshot holds back vacuum meanwhile.
 const CATCHING_UP_TIME: Duration = Duration::from_secs(30);
+/// A session's first sync seldom has anything to do. For a moment it lets a backlog go first, up to this much of it.
+const LAST_BYTES: u64 = 1 << 20;
+const BACKLOG_FIRST_TIME: Duration = Duration::from_secs(1);
 
 /// What a copy stores with the position. The fields' names are a stored format.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -194,8 +197,12 @@ impl Driver<'_, '_> {
         if !(is_urgent || is_asked || self.look.digest != self.synced) {
             self.wanted_since = None;
         } else if now >= self.sync_at {
-            let has_waited = self.wanted_since.get_or_insert(now).elapsed() >= CATCHING_UP_TIME;
-            if lag <= NEAR_BYTES || (has_waited && (is_urgent || self.served.wants_sync())) {
+            let waited = self.wanted_since.get_or_insert(now).elapsed();
+            let is_needed = is_urgent || self.served.wants_sync();
+            let can_wait = self.synced.is_empty() && !is_needed && waited < BACKLOG_FIRST_TIME;
+            if lag <= if can_wait { LAST_BYTES } else { NEAR_BYTES }
+                || (is_needed && waited >= CATCHING_UP_TIME)
+            {
                 return self.sync();
             }
         }

@@ -121,7 +121,7 @@ def test_a_read_that_is_stopped_consumes_nothing_and_frees_the_slot(db, signal, 
 def test_a_decoder_that_is_stopped_at_a_full_queue_gives_the_true_error(db, signal, code, call):
     db.sql("CREATE TYPE label AS ENUM ('a'); ALTER TABLE orders ADD label label")
     enable(db, "orders")
-    db.sql("INSERT INTO orders SELECT generate_series(1, 2000), repeat('x', 500)")
+    db.sql("INSERT INTO orders SELECT generate_series(1, 2000), repeat('x', 1900)")
     caller, locker = db.connect(), db.connect()
     locker.sql("BEGIN; LOCK pg_enum")
     pid, waits_for = caller.pid, "SELECT wait_event FROM pg_stat_activity WHERE pid = %s"

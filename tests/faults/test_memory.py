@@ -55,13 +55,19 @@ def test_one_huge_transaction(db):
         assert report(f"{rows} rows through a walsender", memory_mb(stream.pid)) < usual + 10
 
 
+def peak_without_code(db, slot):
+    """How much of a library a process maps depends on the page cache, and all processes share those pages."""
+    with db.connect() as reader:
+        return count_events(reader, slot), memory_mb(reader.pid) - memory_mb(reader.pid, "RssFile")
+
+
 def growth_over_the_server(db, write):
     """PostgreSQL caches something for each table that it decodes, whatever the plugin. Returns our part."""
     slot, baseline = db.create_slot(), db.create_slot("baseline", plugin="test_decoding")
     events = write()
-    sent, peak = peak_of_a_read(db, slot)
+    sent, peak = peak_without_code(db, slot)
     assert sent == events
-    return report("wal2cdc", peak) - report("test_decoding", peak_of_a_read(db, baseline)[1])
+    return report("wal2cdc", peak) - report("test_decoding", peak_without_code(db, baseline)[1])
 
 
 def repeat(db, count, statements):
@@ -71,12 +77,12 @@ def repeat(db, count, statements):
 
 def test_many_tables(db):
     tables = repeat(db, 1000 * SCALE, "CREATE TABLE t%s (id int PRIMARY KEY, a varchar(9), b date, c int8, d bool)")
-    assert growth_over_the_server(db, lambda: repeat(db, tables, "INSERT INTO t%s VALUES (1)")) < 5 + tables * 0.005
+    assert growth_over_the_server(db, lambda: repeat(db, tables, "INSERT INTO t%s VALUES (1)")) < 0.5 + tables * 0.005
 
 
 def test_tables_that_come_and_go(db):
     statements = "CREATE TABLE t%1$s (id int, a varchar(9)); INSERT INTO t%1$s VALUES (1); DROP TABLE t%1$s"
-    assert growth_over_the_server(db, lambda: repeat(db, 1000 * SCALE, statements)) < 8
+    assert growth_over_the_server(db, lambda: repeat(db, 1000 * SCALE, statements)) < 3.5
 
 
 def test_many_reads_in_one_backend(db):

@@ -57,6 +57,20 @@ fn a_misspelt_secret_is_refused_and_not_repeated() {
 }
 
 #[test]
+fn a_refused_value_that_came_from_a_reference_is_not_repeated() {
+    for key in [
+        "database.port",
+        "snapshot.mode",
+        "sink.commit.interval.ms",
+        "decimal.handling.mode",
+        "slot.failover",
+    ] {
+        let message = refusal(document(json!({key: " ${env:SECRET}"})));
+        assert!(message.contains(key) && !message.contains("hunter2"), "{message}");
+    }
+}
+
+#[test]
 fn references_are_expanded_and_placeholders_of_transforms_are_not() {
     assert_eq!(
         parse(json!({"database.password": "${file:/s:password}"})).source.database.given_password().unwrap(),

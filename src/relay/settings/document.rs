@@ -77,8 +77,15 @@ impl Document {
             } else if is_foreign(&entry, is_connector) {
                 document.ignored.extend(Some(entry.key).filter(|key| !key.starts_with("config.providers")));
             } else if !entry.value.is_null() {
+                let written = entry.text();
                 match Setting::look_up(entry, &providers, provider) {
-                    Ok(setting) => document.settings.push(setting),
+                    Ok(setting) => {
+                        let value = setting.value.as_str().filter(|value| *value != written);
+                        refusals
+                            .references
+                            .extend(value.map(|value| (value.trim().into(), written.trim().into())));
+                        document.settings.push(setting);
+                    }
                     Err(error) => refusals.add(error),
                 }
             }

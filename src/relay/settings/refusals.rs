@@ -17,6 +17,8 @@ pub struct Refusals {
     refused: HashSet<String>,
     /// Each setting's line, in a properties file.
     pub(super) lines: HashMap<String, usize>,
+    /// Each value that came from a reference, with the text that stands for it in the file.
+    pub(super) references: HashMap<String, String>,
 }
 
 impl Refusals {
@@ -68,6 +70,7 @@ impl Refusals {
 
     /// Fails if anything has been refused. A single error stays as it is.
     pub fn finish(mut self) -> Result<()> {
+        self.hide_referenced_values();
         if self.errors.len() < 2 {
             return self.errors.pop().map_or(Ok(()), Err);
         }
@@ -75,6 +78,16 @@ impl Refusals {
         let items: String = self.errors.iter().map(item).collect();
         let more = if self.errors.len() >= MAX_REFUSALS { "\nThere may be more." } else { "" };
         Err(Error::fatal(format!("several settings are refused:{items}{more}")))
+    }
+
+    /// Names the reference where a message quotes what it gave, since that may be a secret.
+    fn hide_referenced_values(&mut self) {
+        for error in &mut self.errors {
+            for (value, written) in self.references.iter().filter(|(value, _)| !value.is_empty()) {
+                let name = format!("the value of {written}");
+                error.message = error.message.replace(&format!("\"{value}\""), &name);
+            }
+        }
     }
 }
 

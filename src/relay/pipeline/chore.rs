@@ -3,6 +3,7 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
+use crossbeam_channel::{Receiver, bounded};
 use tracing::warn;
 
 use crate::error::Result;
@@ -14,9 +15,15 @@ const CONNECTION_LIFE: Duration = Duration::from_secs(10);
 const SHORTEST_RETRY: Duration = Duration::from_secs(1);
 /// How often the log repeats that the work fails.
 const REMINDER_INTERVAL: Duration = Duration::from_secs(300);
+/// How long a drop waits for the thread to cancel its query, which would otherwise outlive the process.
+const CLOSING_TIME: Duration = Duration::from_millis(500);
 
 /// Works until it is dropped.
-pub struct Chore(StopHandle);
+pub struct Chore {
+    closing: StopHandle,
+    /// Disconnects when the thread ends.
+    ended: Receiver<()>,
+}
 
 impl Chore {
     /// Starts `work`, which gives the pause before its next turn, or `None` when it is done.
@@ -28,9 +35,10 @@ impl Chore {
         retry: Duration,
         mut work: impl FnMut(&mut Connection) -> Result<Option<Duration>> + Send + 'static,
     ) -> Self {
-        let (database, chore) = (database.clone(), Self(StopHandle::default()));
-        let closing = chore.0.clone();
+        let (database, closing, (running, ended)) = (database.clone(), StopHandle::default(), bounded(0));
+        let chore = Self { closing: closing.clone(), ended };
         thread::spawn(move || {
+            let _running = running;
             let (mut kept, mut reported) = (None, None);
             while !closing.is_requested() {
                 let open = || Ok((Connection::open(&database, Mode::Sql)?, Instant::now()));
@@ -71,6 +79,7 @@ impl Chore {
 
 impl Drop for Chore {
     fn drop(&mut self) {
-        self.0.stop();
+        self.closing.stop();
+        let _ = self.ended.recv_timeout(CLOSING_TIME);
     }
 }

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from harness import Slot
+from harness import Slot, wait_until
 from harness.system import DEADLINE
 from interop.relay import servers
 from interop.relay.backfills import events
@@ -141,6 +141,15 @@ def test_the_heartbeats_query_runs_beside_the_stream(db, new_relay):
     relay.catch_up()
     db.sql("SELECT pg_advisory_unlock(1)")
     relay.until(lambda: db.value("SELECT count(*) >= 3 FROM beats"), "three heartbeats")
+
+
+def test_a_stop_cancels_a_heartbeat_query_that_is_running(db, new_relay):
+    running = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'"
+    db.sql(TABLE)
+    relay = new_relay(db, "file", {"heartbeat.interval.ms": 50, "heartbeat.action.query": "SELECT pg_sleep(3600)"})
+    relay.start().until(lambda: db.value(running) == 1, "the query to run")
+    relay.stop()
+    wait_until(lambda: db.value(running) == 0, "the query to end", timeout=30)
 
 
 def test_replica_identities_are_set_where_that_does_no_harm(db, new_relay):

@@ -37,7 +37,7 @@ mod testing;
 pub mod topics;
 pub mod transform;
 
-pub use codec::MICROS_FROM_1970_TO_2000;
+pub use codec::{BinaryFormat, MICROS_FROM_1970_TO_2000};
 pub use error::{Error, Result};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -24,6 +24,7 @@ mod writer;
 
 use std::rc::Rc;
 
+pub use input::BinaryFormat;
 pub use mask::Mask;
 pub use mismatch::SchemaMismatch;
 pub use temporal::{MICROS_FROM_1970_TO_2000, record_millis, write_instant};

@@ -59,6 +59,14 @@ impl Finite<'_> {
         self.groups.get(index as usize).map_or(0, |bytes| u16::from_le_bytes(*bytes).into())
     }
 
+    /// Writes it in the binary format of the protocol.
+    pub fn write_binary(&self, out: &mut Vec<u8>) {
+        let sign = if self.negative { 0x4000 } else { 0 };
+        let header = [self.groups.len() as u16, self.weight as u16, sign, self.display_scale as u16];
+        out.extend(header.map(u16::to_be_bytes).as_flattened());
+        out.extend(self.groups.iter().flat_map(|&[low, high]| [high, low]));
+    }
+
     /// Writes plain digits with the scale kept, as PostgreSQL prints them.
     #[inline(always)]
     pub fn write(&self, out: &mut Vec<u8>) {

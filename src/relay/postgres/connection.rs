@@ -15,7 +15,7 @@ use postgres_protocol::message::backend::{ErrorFields, Header, Message};
 use postgres_protocol::message::frontend;
 use tracing::warn;
 
-pub use self::bulk::TextArray;
+pub use self::bulk::{BinaryArray, binary_rows};
 use self::requests::{Canceller, Notification};
 use super::database::{Database, Lease, Place};
 use super::row::Row;

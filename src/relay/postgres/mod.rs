@@ -13,7 +13,7 @@ mod text;
 mod transport;
 mod visibility;
 
-pub use connection::{Connection, Mode, TextArray};
+pub use connection::{BinaryArray, Connection, Mode, binary_rows};
 pub use database::Database;
 pub use replication::{ConnectionWatch, ReplicationStream, WalMessage};
 pub use row::Row;

@@ -37,6 +37,31 @@ VALUES = {
     "kinds.span": ["[1.5,2)"],
     "kinds.ltree": ["a.b"],
 }
+INSTANT = "'0001-01-02 00:00+00'::timestamptz + random() * interval '3652000 days'"
+# Random values of the types that go to the copy in the binary format.
+USUAL_VALUES = {
+    "bool": "random() < 0.5",
+    "int2": "random() * 65535 - 32768",
+    "int4": "random() * 4e9 - 2e9",
+    "int8": "random() * 18e18 - 9e18",
+    "float4": "(random() - 0.5) * 10 ^ (random() * 50 - 20)",
+    "float8": "(random() - 0.5) * 10 ^ (random() * 500 - 250)",
+    "numeric": "round((random() - 0.5)::numeric * 10::numeric ^ (g % 600 - 200), g % 250)",
+    "numeric(7,3)": "random() * 20 - 10",
+    "uuid": "md5(random()::text)::uuid",
+    "bytea": "substr(sha256(random()::text::bytea), 1, g % 33)",
+    "date": INSTANT,
+    "time": INSTANT,
+    "timestamp": INSTANT,
+    "timestamptz": INSTANT,
+    "timestamptz(2)": INSTANT,
+    "text": "repeat(E'é\\\\N\\t\\n🐘', g % 3)",
+    "char(5)": "g % 200",
+    "json": "json_build_object('n', random())",
+    "jsonb": "jsonb_build_array(random(), 'é')",
+    "kinds.mood": "(enum_range(NULL::kinds.mood))[1 + g % 2]",
+    "kinds.code": "g % 1000",
+}
 TYPES = """
     CREATE SCHEMA kinds; CREATE EXTENSION ltree SCHEMA kinds; CREATE TYPE kinds.mood AS ENUM ('sad', 'so so');
     CREATE DOMAIN kinds.code AS varchar(3); CREATE TYPE kinds.pair AS (moods kinds.mood[], at date);
@@ -69,6 +94,33 @@ def test_values_arrive_exactly(db, copy, new_copy_relay, plugin, preset):
         relay.assert_equal(table)
     assert relay.repairs() == 0, relay.log()
     assert copy.value("SELECT pg_get_constraintdef(oid) FROM pg_constraint WHERE conname = 'keyed_pkey'")
+
+
+def test_usual_values_arrive_exactly_in_the_binary_format(db, copy, new_copy_relay, plugin):
+    columns = ", ".join(f"c{index} {kind}" for index, kind in enumerate(USUAL_VALUES))
+    names = ", ".join(f"c{index}" for index in range(len(USUAL_VALUES)))
+    values = ", ".join(f"CASE WHEN random() < 0.9 THEN ({sql})::{kind} END" for kind, sql in USUAL_VALUES.items())
+    db.sql(f"{TYPES}; CREATE TABLE t (g int PRIMARY KEY, {columns}); SELECT setseed(0.5)")
+    relay = new_copy_relay(plugin).loaded()
+    copy.sql("ALTER TABLE t ADD statement text DEFAULT current_query()")
+    for change in (
+        f"INSERT INTO t SELECT g, {values} FROM generate_series(1, 2000) g",
+        f"UPDATE t SET ({names}) = ({values})",
+        "UPDATE t SET g = -g WHERE g > 1000; DELETE FROM t WHERE g BETWEEN 1 AND 500",
+    ):
+        db.sql(change)
+        relay.assert_equal("t")
+    assert copy.value("SELECT bool_and(statement LIKE 'COPY%binary)') FROM t")
+    assert relay.repairs() == 0, relay.log()
+
+
+def test_the_end_of_a_backlog_does_not_wait_for_the_commit_interval(db, new_copy_relay, plugin):
+    db.sql("CREATE TABLE t (id int PRIMARY KEY)")
+    relay = new_copy_relay(plugin).loaded()
+    with relay.stopped():
+        relay.settings["sink.commit.interval.ms"] = 600_000
+        db.sql("INSERT INTO t SELECT generate_series(1, 200000)")
+    relay.until(lambda: relay.copy.value("SELECT count(*) FROM t") == 200_000, "the backlog")
 
 
 def test_moved_keys_and_unchanged_large_values(db, new_copy_relay, plugin):

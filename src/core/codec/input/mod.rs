@@ -2,6 +2,7 @@
 //!
 //! It takes what output functions print under the fixed settings, and not all that input functions accept.
 
+mod binary;
 mod nested;
 mod temporal;
 #[cfg(test)]
@@ -9,6 +10,7 @@ mod tests;
 
 use std::str::FromStr;
 
+pub use self::binary::BinaryFormat;
 use super::Codec;
 use super::spatial::Spatial;
 use crate::datum::numeric;

@@ -96,7 +96,7 @@ impl Cursor<'_> {
 
     /// Counts the days since 2000-01-01.
     #[inline]
-    fn date(&mut self, is_bc: bool) -> Option<i64> {
+    pub(super) fn date(&mut self, is_bc: bool) -> Option<i64> {
         const DAYS_FROM_MARCH_OF_YEAR_0: i64 = 730_425;
         let (year, month, day) = (self.number()?, self.number_after(b'-')?, self.number_after(b'-')?);
         // A year that starts in March has its leap day last.
@@ -108,7 +108,7 @@ impl Cursor<'_> {
 
     /// Counts microseconds. An interval's hours have no limit.
     #[inline]
-    fn time(&mut self) -> Option<i128> {
+    pub(super) fn time(&mut self) -> Option<i128> {
         let seconds = 3600 * self.number()? + 60 * self.number_after(b':')? + self.number_after(b':')?;
         let mut fraction = 0;
         if self.eat(b".") {

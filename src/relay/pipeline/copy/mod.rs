@@ -34,8 +34,9 @@ const WRITE_SPACING: u32 = 2;
 const LONGEST_COMMIT_PAUSE: Duration = Duration::from_secs(1);
 /// A sync waits this long for the stream to come near the present, since its snapshot holds back vacuum meanwhile.
 const CATCHING_UP_TIME: Duration = Duration::from_secs(30);
-/// A session's first sync seldom has anything to do. For a moment it lets a backlog go first, up to this much of it.
-const LAST_BYTES: u64 = 1 << 20;
+/// So much WAL that the stream has yet to bring is a backlog. Its end is committed at once, without the usual wait for more.
+const BACKLOG_BYTES: u64 = 1 << 20;
+/// A session's first sync seldom has anything to do, so for this long it lets a backlog go first.
 const BACKLOG_FIRST_TIME: Duration = Duration::from_secs(1);
 
 /// What a copy stores with the position. The fields' names are a stored format.
@@ -64,6 +65,8 @@ struct Driver<'a, 'd> {
     look: Look,
     look_at: Instant,
     commit_at: Instant,
+    /// Whether a look has found a backlog, and the stream has not caught up since.
+    has_backlog: bool,
     /// The catalog's digest at the last sync.
     synced: String,
     /// Since when a sync has been wanted, and when the next may begin.
@@ -92,6 +95,7 @@ pub(super) fn run(
         look: Look::default(),
         look_at: now,
         commit_at: now,
+        has_backlog: false,
         synced: String::new(),
         wanted_since: None,
         sync_at: now,
@@ -133,7 +137,9 @@ impl Driver<'_, '_> {
         let Session { config, metrics, stop, .. } = *self.session;
         let mut chores_at = Instant::now();
         while !stop.is_requested() {
-            if self.delivery.position().partial.is_none() && Instant::now() >= chores_at {
+            if self.delivery.position().partial.is_none()
+                && (Instant::now() >= chores_at || self.ends_backlog())
+            {
                 let is_loading = self.is_loading();
                 if config.snapshot_mode == SnapshotMode::InitialOnly && !is_loading {
                     return Ok(ControlFlow::Continue(()));
@@ -179,34 +185,38 @@ impl Driver<'_, '_> {
         self.delivery.position().lsn >= self.look.end_of_wal
     }
 
+    fn ends_backlog(&mut self) -> bool {
+        self.has_backlog && self.has_caught_up()
+    }
+
     /// Commits or syncs, if either is due. It runs between two transactions.
     fn tend(&mut self) -> Result<()> {
         self.note_gaps()?;
         self.sink()?.source.close_if_idle();
         self.tend_requests()?;
-        let now = Instant::now();
+        let (now, ends_backlog) = (Instant::now(), self.ends_backlog());
         let is_commit_due = self.delivery.has_due_news() && (now >= self.commit_at || self.has_caught_up());
         let is_urgent = self.is_loading() || self.sink()?.is_behind || self.sink()?.has_due();
         let is_asked = self.served.wants_sync() || self.sink()?.wants_sync;
-        if (is_commit_due || is_urgent || is_asked) && now >= self.look_at {
+        if (is_commit_due || is_urgent || is_asked) && now >= self.look_at && !ends_backlog {
             self.look = self.sink()?.source.read(Look::take)?;
             self.delivered.retain(|xid| !self.look.sees(*xid));
             self.look_at = Instant::now() + now.elapsed() * LOOK_SPACING;
         }
         let lag = self.look.end_of_wal.0.saturating_sub(self.delivery.position().lsn.0);
+        self.has_backlog = lag > BACKLOG_BYTES || (self.has_backlog && !ends_backlog);
         if !(is_urgent || is_asked || self.look.digest != self.synced) {
             self.wanted_since = None;
         } else if now >= self.sync_at {
             let waited = self.wanted_since.get_or_insert(now).elapsed();
             let is_needed = is_urgent || self.served.wants_sync();
             let can_wait = self.synced.is_empty() && !is_needed && waited < BACKLOG_FIRST_TIME;
-            if lag <= if can_wait { LAST_BYTES } else { NEAR_BYTES }
-                || (is_needed && waited >= CATCHING_UP_TIME)
-            {
+            let gives_way = can_wait && (self.has_backlog || ends_backlog);
+            if (lag <= NEAR_BYTES && !gives_way) || (is_needed && waited >= CATCHING_UP_TIME) {
                 return self.sync();
             }
         }
-        if is_commit_due { self.commit() } else { Ok(()) }
+        if is_commit_due || ends_backlog { self.commit() } else { Ok(()) }
     }
 
     /// Commits, unless that would show a part of a transaction.

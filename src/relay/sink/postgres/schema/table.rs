@@ -2,6 +2,7 @@
 
 use postgres_protocol::escape::escape_identifier;
 use serde::Deserialize;
+use wal2cdc_core::BinaryFormat;
 
 use crate::error::{Error, Result};
 use crate::postgres::Connection;
@@ -16,7 +17,9 @@ const TABLE: &str = "
                   AND current_setting('session_replication_role') <> 'replica' LIMIT 1) AS foreign_key,
                (SELECT coalesce(json_agg(a), '[]') FROM (
                     SELECT attname AS name, format_type(atttypid, atttypmod) AS type_name,
-                           format_type(base, -1) AS base_type, attnotnull AS not_null, atthasdef AS has_default,
+                           format_type(base, -1) AS base_type, base::int8 AS base_oid,
+                           (SELECT typtype = 'e' FROM pg_type WHERE oid = base) AS is_enum,
+                           attnotnull AS not_null, atthasdef AS has_default,
                            attgenerated <> '' AS is_generated, attidentity = 'a' AS is_identity,
                            coalesce((SELECT oprnamespace::regnamespace::text FROM pg_operator
                                      WHERE (oprname, oprleft, oprright) = ('=', base, base) ORDER BY oid LIMIT 1),
@@ -62,6 +65,8 @@ pub struct CopyColumn {
     pub type_name: String,
     /// Without domains and lengths. A cast to those would cut a value that an assignment refuses.
     pub base_type: String,
+    pub base_oid: u32,
+    pub is_enum: bool,
     pub not_null: bool,
     pub has_default: bool,
     pub is_generated: bool,
@@ -127,6 +132,10 @@ impl CopyTable {
 }
 
 impl CopyColumn {
+    pub fn binary_format(&self) -> Option<BinaryFormat> {
+        BinaryFormat::of(self.base_oid).or(self.is_enum.then_some(BinaryFormat::Text))
+    }
+
     pub fn sql_name(&self) -> String {
         escape_identifier(&self.name)
     }

@@ -1,11 +1,14 @@
 //! Makes the statements for summed-up changes: deletes, then rows that change their key, then other updates, then inserts.
 
+use std::iter::repeat_n;
+
 use super::super::schema::{CopyColumn, list};
+use super::arrays::Arrays;
 use super::changes::{Changes, Pending};
 use super::mapping::{Layout, Matching};
 use super::values::{Value, Values, write_line};
 use super::writer::{Command, IfFewer};
-use crate::postgres::TextArray;
+use crate::postgres::binary_rows;
 
 /// From this many rows on, a better plan is worth two more round trips.
 const MANY_ROWS: usize = 100;
@@ -33,40 +36,23 @@ pub fn commands(changes: &Changes) -> Vec<Command> {
         Matching::Row { indexed } => commands.extend(delete_equal(layout, indexed, &changes.rows)),
         Matching::Nothing => {}
     }
-    let mut lines = Vec::new();
-    for pending in live.filter(|pending| pending.origin.is_none()) {
-        (0..pending.count).for_each(|_| write_line(layout.pick(pending.row.iter()), &mut lines));
-    }
-    let sql = format!("COPY {} FROM STDIN", layout.target(&layout.table.name));
-    commands.extend((!lines.is_empty()).then_some(Command::Copy { sql, lines }));
+    let new = live.filter(|pending| pending.origin.is_none());
+    commands.extend(insert(layout, new.flat_map(|pending| repeat_n(&pending.row, pending.count as usize))));
     commands
 }
 
-/// Rows as arrays, one for each named column, which a statement reads as the table `s`.
-struct Arrays {
-    names: Vec<String>,
-    arrays: Vec<TextArray>,
-}
-
-impl Arrays {
-    fn new(names: impl IntoIterator<Item = String>) -> Self {
-        let names: Vec<_> = names.into_iter().collect();
-        Self { arrays: vec![TextArray::default(); names.len()], names }
+/// Copies rows in: in the binary format if that takes all their values, since the server then has less to parse.
+fn insert<'a>(layout: &Layout, rows: impl Iterator<Item = &'a Values> + Clone) -> Option<Command> {
+    rows.clone().next()?;
+    let sql = format!("COPY {} FROM STDIN", layout.target(&layout.table.name));
+    let formats: Option<Vec<_>> = layout.written().map(|(_, column)| column.binary_format()).collect();
+    let texts = rows.clone().map(|row| layout.pick(row.texts()));
+    if let Some(rows) = formats.and_then(|formats| binary_rows(&formats, texts)) {
+        return Some(Command::Copy { sql: format!("{sql} (FORMAT binary)"), rows });
     }
-
-    fn push<'a>(&mut self, values: impl Iterator<Item = Value<'a>>) {
-        self.arrays.iter_mut().zip(values).for_each(|(array, value)| array.push(value.text()));
-    }
-
-    fn change(self, sql: String, rows: u64, if_fewer: IfFewer) -> Command {
-        Command::Change { sql, arrays: self.arrays, rows, if_fewer }
-    }
-
-    /// Unnests them in a select list. In `FROM` the server would first store each one's rows.
-    fn source(&self) -> String {
-        let columns = list((1..=self.names.len()).map(|number| format!("unnest(${number}::text[])")));
-        format!("(SELECT {columns}, generate_series(1, cardinality($1))) s ({}, n)", self.names.join(", "))
-    }
+    let mut lines = Vec::new();
+    rows.for_each(|row| write_line(layout.pick(row.iter()), &mut lines));
+    Some(Command::Copy { sql, rows: lines })
 }
 
 fn numbered(prefix: &str, count: usize) -> impl Iterator<Item = String> {
@@ -93,18 +79,18 @@ impl KeyedWriter<'_> {
             || self.layout.written().any(|(index, column)| column.is_identity && !self.key.contains(&index))
     }
 
+    fn key_columns(&self) -> impl Iterator<Item = &CopyColumn> {
+        self.key.iter().map(|&index| &self.layout.columns[index])
+    }
+
     fn has_key(&self) -> String {
-        let terms = self
-            .key
-            .iter()
-            .enumerate()
-            .map(|(at, &index)| equals(&self.layout.columns[index], &format!("s.k{at}")));
+        let terms = self.key_columns().enumerate().map(|(at, column)| equals(column, &format!("s.k{at}")));
         terms.collect::<Vec<_>>().join(" AND ")
     }
 
     /// Adds a statement that finds rows by their keys. Left to itself, the planner would hash all the table for a batch.
     fn look_up(&mut self, sql: String, arrays: Arrays, rows: usize, if_fewer: IfFewer) {
-        let is_key = |name: &String| self.key.iter().any(|&index| self.layout.columns[index].name == *name);
+        let is_key = |name: &String| self.key_columns().any(|column| column.name == *name);
         let is_served = self.layout.table.primary_key().is_some_and(|index| index.columns.iter().all(is_key));
         let allow_scans = |value| {
             let settings =
@@ -122,6 +108,7 @@ impl KeyedWriter<'_> {
         }
         let mut arrays = Arrays::new(numbered("k", self.key.len()));
         keys.iter().for_each(|key| arrays.push(key.iter()));
+        arrays.convert(self.key_columns());
         let sql = format!(
             "DELETE FROM {} t USING {} WHERE {}",
             self.layout.table.rows(),
@@ -147,6 +134,7 @@ impl KeyedWriter<'_> {
             }
             arrays.push(origin.iter().flat_map(Values::iter).chain(row.iter()).chain([lacks]));
         }
+        arrays.convert(self.key_columns().chain(&self.layout.columns));
         let value = |(index, column): (usize, &CopyColumn)| match format!("s.c{index}::{}", column.base_type)
         {
             sent if !is_ever_lacking[index] => sent,

@@ -72,7 +72,7 @@ impl Layout {
     }
 
     /// Picks the written ones from a row's values.
-    pub fn pick<'a>(&self, row: impl Iterator<Item = Value<'a>>) -> impl Iterator<Item = Value<'a>> {
+    pub fn pick<T>(&self, row: impl Iterator<Item = T>) -> impl Iterator<Item = T> {
         row.zip(&self.columns).filter(|(_, column)| !column.is_generated).map(|(value, _)| value)
     }
 }

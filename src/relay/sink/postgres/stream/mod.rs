@@ -5,6 +5,7 @@
 //! mappings, and alters a table whose rows have new columns.
 
 mod apply;
+mod arrays;
 mod changes;
 pub mod event;
 pub mod mapping;

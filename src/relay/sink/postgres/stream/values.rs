@@ -52,6 +52,11 @@ impl Values {
         })
     }
 
+    /// Gives each value's text, and `None` for one without.
+    pub fn texts(&self) -> impl Iterator<Item = Option<&[u8]>> {
+        self.iter().map(|value| if let Value::Text(Cow::Borrowed(text)) = value { Some(text) } else { None })
+    }
+
     pub fn is_whole(&self) -> bool {
         self.iter().all(|value| value != Value::Unchanged)
     }

@@ -4,18 +4,18 @@ use std::collections::BTreeMap;
 
 use super::super::session::{Unapplied, attempt};
 use crate::error::{Error, Result};
-use crate::postgres::{Connection, TextArray};
+use crate::postgres::{BinaryArray, Connection};
 
 pub enum Command {
     Sql(String),
     Copy {
         sql: String,
-        lines: Vec<u8>,
+        rows: Vec<u8>,
     },
     /// A statement on arrays, which is to change so many `rows`.
     Change {
         sql: String,
-        arrays: Vec<TextArray>,
+        arrays: Vec<BinaryArray>,
         rows: u64,
         if_fewer: IfFewer,
     },
@@ -49,7 +49,7 @@ impl Command {
     fn run(&self, connection: &mut Connection) -> Result<()> {
         match self {
             Self::Sql(sql) => connection.execute(sql),
-            Self::Copy { sql, lines } => connection.copy_in(sql, lines),
+            Self::Copy { sql, rows } => connection.copy_in(sql, rows),
             Self::Change { sql, arrays, rows, if_fewer } => {
                 let count = match (connection.execute_on(sql, arrays)?, if_fewer) {
                     (count, IfFewer::GoOn) => count.max(*rows),

@@ -54,7 +54,7 @@ def main() -> None:
         cluster.create_database(extension=False) as db,
     ):
         wal = Wal(db, "orders", arguments.scale, {"wal2cdc", "pgoutput"})
-        rounds = [(wal.changes / wal.streamed(OURS).seconds, *debezium(wal)) for _ in range(arguments.rounds)]
+        rounds = [(wal.changes / wal.over_tcp(OURS).seconds, *debezium(wal)) for _ in range(arguments.rounds)]
     ours, theirs, cpu = map(statistics.median, zip(*rounds, strict=True))
     print(f"\norders to a client, {wal.changes} events, median of {arguments.rounds}")
     print(f"wal2cdc, batched, to pg_recvlogical: {ours:.0f} events/s")

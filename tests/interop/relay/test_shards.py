@@ -50,9 +50,8 @@ MIGRATIONS = {
 
 @pytest.fixture
 def pair(db, new_relay):
-    db.sql(
-        "CREATE TABLE first (id int PRIMARY KEY); CREATE PUBLICATION everything FOR ALL TABLES WITH (publish_via_partition_root)"
-    )
+    db.sql("CREATE TABLE first (id int PRIMARY KEY)")
+    db.sql("CREATE PUBLICATION everything FOR ALL TABLES WITH (publish_via_partition_root)")
     usual = {"decoding.plugin": "pgoutput", "publication.name": "everything"}
     relays = [new_relay(db, "file", usual | {"shard": f"{n}/2", "slot.name": f"half{n}"}) for n in (1, 2)]
     for relay in relays:

@@ -9,7 +9,7 @@ mod message;
 
 use std::rc::Rc;
 
-use message::{Message, Value};
+use message::{Message, TupleValue};
 use wal2cdc_core::encode::{Position, Row, RowValues};
 use wal2cdc_core::model::{Attribute, Column, Generated, Labels, Table, TextOutput, Type, TypeKind as T};
 use wal2cdc_core::options::{Given, Settings};
@@ -85,7 +85,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     if let Some(Message::Row(change)) = Message::parse(data) {
         for tuple in change.old.into_iter().chain(change.new) {
             assert_eq!(tuple.values().count(), tuple.len);
-            if let Some(Value::Text(text)) = tuple.values().last() {
+            if let Some(TupleValue::Text(text)) = tuple.values().last() {
                 read_as_value(text);
             }
         }

@@ -88,7 +88,7 @@ fn replace(work: FieldWork, replacements: &Replacements, record: &mut Record) ->
 
 fn value_to_key(work: FieldWork, names: &[String], record: &mut Record) -> Result<()> {
     let Some(value) = present(work, record) else {
-        return Err(work.misfit(
+        return Err(work.mismatch(
             "is null in a tombstone, which so has no fields for its key",
             "Send deletes as rows, with delete.tombstone.handling.mode=rewrite, or give the transform a negated \
              RecordIsTombstone predicate.",
@@ -139,7 +139,7 @@ fn insert(work: FieldWork, fields: &[InsertedField], record: &mut Record) -> Res
             return Err(work.repeated(&field.name));
         }
         if field.is_required && content.is_null() {
-            return Err(work.misfit(
+            return Err(work.mismatch(
                 &format!("would have a null in the required field \"{}\"", field.name),
                 "Take the \"!\" off its name. Only an outbox gives a record a partition or a time of its own.",
             ));
@@ -159,7 +159,7 @@ fn unnest(work: FieldWork, delimiter: &str, node: &mut Node) -> Result<()> {
         }
         let Node::Object(inner) = field else {
             if matches!(field.head().kind, Kind::Struct(_) | Kind::Map(..)) {
-                return Err(work.misfit(
+                return Err(work.mismatch(
                     &format!("has a struct or map in its column \"{name}\", which cannot be flattened"),
                     "Leave the column out, or choose a mode that sends it as a string, as in decimal.handling.mode.",
                 ));

@@ -94,11 +94,11 @@ impl Masking<'_> {
             _ => None,
         };
         json.ok_or_else(|| match self.replacement {
-            Some(_) => self.work.misfit(
+            Some(_) => self.work.mismatch(
                 &format!("has a field \"{name}\" whose type cannot hold the replacement"),
                 "A replacement is for strings and numbers. Mask this field with a transform that has none.",
             ),
-            None => self.work.misfit(
+            None => self.work.mismatch(
                 &format!("has a field \"{name}\" of bytes or a struct, which cannot be masked"),
                 "Leave it out with column.exclude.list or ReplaceField.",
             ),

@@ -13,7 +13,7 @@ pub struct FieldWork<'a> {
 
 impl FieldWork<'_> {
     /// Makes the error for a record that the transform does not fit. `problem` follows "the value of table t".
-    pub fn misfit(self, problem: &str, hint: &str) -> Error {
+    pub fn mismatch(self, problem: &str, hint: &str) -> Error {
         let part = if self.transform.part == Part::Key { "key" } else { "value" };
         let owner =
             self.builder.plan.map_or("a record without a table".into(), |it| format!("table {}", it.name));
@@ -24,7 +24,7 @@ impl FieldWork<'_> {
     }
 
     pub fn missing(self, field: &str) -> Error {
-        self.misfit(
+        self.mismatch(
             &format!("has no field \"{field}\""),
             "Put ExtractNewRecordState first to reach a row's columns, and give the transform a predicate if only \
              some tables have the field.",
@@ -32,7 +32,7 @@ impl FieldWork<'_> {
     }
 
     pub fn repeated(self, field: &str) -> Error {
-        self.misfit(
+        self.mismatch(
             &format!("would have two fields named \"{field}\""),
             "Choose another name for one of them.",
         )
@@ -41,7 +41,7 @@ impl FieldWork<'_> {
     /// Gives a node as a struct, which may be null. The columns of its row are among its fields if any `is_wanted`.
     pub fn open(self, node: &mut Node, is_wanted: impl Fn(&str) -> bool) -> Result<&mut Object> {
         let Node::Object(object) = node else {
-            return Err(self.misfit(
+            return Err(self.mismatch(
                 "is a single value or an outbox's payload, and has no fields",
                 "Move the transform before the one that took the value out, or give it a predicate.",
             ));

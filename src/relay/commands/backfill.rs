@@ -3,7 +3,7 @@
 use super::{print_line, request};
 use crate::config::Config;
 use crate::error::Result;
-use crate::pipeline::backfill::control::{Outcome, Request};
+use crate::pipeline::backfill::control::{Request, RequestOutcome};
 use crate::sink::Destination;
 
 const ADVICE: &str =
@@ -20,7 +20,7 @@ pub fn backfill(
 ) -> Result<()> {
     let request = Request::new(tables, condition, config.checksum)?;
     let advice = destination.copy().is_none().then_some(ADVICE);
-    if let (Outcome::Sent { rows }, _) = request::ask(config, &request, advice, &|| Ok(()))? {
+    if let (RequestOutcome::Sent { rows }, _) = request::ask(config, &request, advice, &|| Ok(()))? {
         destination.use_dead_letters(&config.dead_letters);
         let exception =
             if destination.keeps_dead_letters() { " but those that became dead letters" } else { "" };

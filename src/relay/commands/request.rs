@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::print_line;
 use crate::config::Config;
 use crate::error::{Error, Result};
-use crate::pipeline::backfill::control::{Answer, Client, Outcome, Request};
+use crate::pipeline::backfill::control::{Answer, Client, Request, RequestOutcome};
 
 /// How long a relay has to answer: if nothing reads the slot, if something does, and after it has answered before.
 const STARTING_TIME: Duration = Duration::from_secs(3);
@@ -26,14 +26,14 @@ pub fn ask(
     request: &Request,
     advice: Option<&str>,
     check: &dyn Fn() -> Result<()>,
-) -> Result<(Outcome, Client)> {
+) -> Result<(RequestOutcome, Client)> {
     let (started, notes) = (Instant::now(), HashSet::new());
     let mut wait = Wait { config, advice, check, answered_at: None, started, notes, shown: None };
     loop {
         let attempt = Client::connect(&config.source, Some(request.clone()))
             .and_then(|mut client| Ok(wait.follow(&mut client)?.map(|outcome| (outcome, client))));
         match attempt {
-            Ok(Some((Outcome::Failed { message, hint }, _))) => {
+            Ok(Some((RequestOutcome::Failed { message, hint }, _))) => {
                 return Err(Error { hint, ..Error::fatal(message) });
             }
             Ok(Some(answered)) => return Ok(answered),
@@ -61,7 +61,7 @@ struct Wait<'a> {
 
 impl Wait<'_> {
     /// Shows the relay's progress until there is an outcome. `None` if no relay has answered for a while.
-    fn follow(&mut self, client: &mut Client) -> Result<Option<Outcome>> {
+    fn follow(&mut self, client: &mut Client) -> Result<Option<RequestOutcome>> {
         let mut heard_at = Instant::now();
         while heard_at.elapsed() < IDLE_TIME {
             (self.check)()?;

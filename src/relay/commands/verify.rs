@@ -12,7 +12,7 @@ use super::{print_line, request};
 use crate::config::{Config, SnapshotMode};
 use crate::error::{Error, Result};
 use crate::metrics::MetricsConfig;
-use crate::pipeline::backfill::control::{Outcome, Request, Task};
+use crate::pipeline::backfill::control::{Request, RequestOutcome, Task};
 use crate::pipeline::backfill::may_pass;
 use crate::pipeline::{self, continuity, position};
 use crate::postgres::{Connection, Mode};
@@ -92,7 +92,7 @@ impl Check<'_> {
             print_line(format!("To mend it, run: wal2cdc-relay verify {} --repair", self.config.file));
             return Ok(false);
         }
-        if let (Outcome::Sent { rows }, _) =
+        if let (RequestOutcome::Sent { rows }, _) =
             self.ask(Task::Repair(differing.iter().copied().collect()), is_served)?
         {
             print_line(format!(
@@ -108,7 +108,7 @@ impl Check<'_> {
         Ok(is_equal)
     }
 
-    fn ask(&self, task: Task, is_served: &dyn Fn() -> Result<()>) -> Result<(Outcome, impl Sized)> {
+    fn ask(&self, task: Task, is_served: &dyn Fn() -> Result<()>) -> Result<(RequestOutcome, impl Sized)> {
         request::ask(
             self.config,
             &Request { task, ..Request::new(&[], None, self.config.checksum)? },
@@ -146,8 +146,8 @@ impl Check<'_> {
     }
 
     /// Takes the snapshots over. The relay lets go of them once `_client` is dropped.
-    fn import(&self, (outcome, _client): (Outcome, impl Sized)) -> Result<(Connection, Verifier)> {
-        let Outcome::Snapshots { source, copy } = outcome else {
+    fn import(&self, (outcome, _client): (RequestOutcome, impl Sized)) -> Result<(Connection, Verifier)> {
+        let RequestOutcome::Snapshots { source, copy } = outcome else {
             return Err(Error::fatal("the relay keeps no PostgreSQL copy"));
         };
         let import = || {

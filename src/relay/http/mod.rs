@@ -10,7 +10,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_perc
 use ureq::Agent;
 use ureq::http::{HeaderValue, Uri};
 
-pub use self::tls::{Contents, Store, Stores};
+pub use self::tls::{PemSource, Store, Stores};
 use crate::error::Result;
 
 pub const USER_AGENT: &str = concat!("wal2cdc-relay/", env!("CARGO_PKG_VERSION"));

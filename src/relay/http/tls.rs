@@ -17,12 +17,12 @@ const JKS_MAGIC: [u8; 4] = [0xFE, 0xED, 0xFE, 0xED];
 pub struct Store {
     /// The setting that gives it.
     pub setting: String,
-    pub contents: Contents,
+    pub contents: PemSource,
     pub password: String,
 }
 
 #[derive(Clone)]
-pub enum Contents {
+pub enum PemSource {
     File(String),
     Pem(String),
 }
@@ -54,10 +54,10 @@ impl Store {
 
     fn open(&self) -> Result<(Vec<Certificate<'static>>, Option<PKey<Private>>)> {
         let bytes = match &self.contents {
-            Contents::File(path) => {
+            PemSource::File(path) => {
                 fs::read(path).map_err(|cause| self.unusable(format!("{path}: {cause}")))?
             }
-            Contents::Pem(text) => text.clone().into_bytes(),
+            PemSource::Pem(text) => text.clone().into_bytes(),
         };
         if bytes.starts_with(&JKS_MAGIC) {
             return Err(self.unusable("it is in Java's own JKS format").hint(

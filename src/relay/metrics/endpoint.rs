@@ -21,9 +21,9 @@ const QUEUED_SCRAPES: usize = 64;
 const OPEN_METRICS: &str = "Content-Type: application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 /// Closes when it is dropped.
-pub struct Endpoint(Option<Arc<Server>>);
+pub struct MetricsEndpoint(Option<Arc<Server>>);
 
-impl Endpoint {
+impl MetricsEndpoint {
     /// Starts serving. Scrapes have a thread of their own, so that a health check never waits for the database.
     pub fn serve(metrics: &Metrics, host: &str, port: u16, database: &Database) -> Result<Self> {
         let server = Server::http((host, port)).map(Arc::new).map_err(|cause| {
@@ -56,7 +56,7 @@ impl Endpoint {
     }
 }
 
-impl Drop for Endpoint {
+impl Drop for MetricsEndpoint {
     fn drop(&mut self) {
         let Some(server) = self.0.take() else { return };
         let address = server.server_addr().to_ip();

@@ -59,7 +59,7 @@ pub struct Health {
 }
 
 /// The pipeline's state at one moment.
-pub struct State {
+pub struct PipelineState {
     pub activity: Activity,
     /// Whether it does its work, or as a spare would take it over.
     pub is_ready: bool,
@@ -70,9 +70,9 @@ pub struct State {
 
 /// What is worth a line in the log.
 pub enum News {
-    Stalled(State),
+    Stalled(PipelineState),
     /// With how long the stall lasted.
-    Passed(State, Duration),
+    Passed(PipelineState, Duration),
 }
 
 impl Default for Health {
@@ -122,7 +122,7 @@ impl Health {
         }
     }
 
-    pub fn assess(&mut self, now: Instant) -> State {
+    pub fn assess(&mut self, now: Instant) -> PipelineState {
         let is_delivering =
             matches!(self.activity, Activity::Loading | Activity::Streaming | Activity::Syncing);
         if is_delivering && self.wait.is_none() && now - self.entered_at >= SETTLED {
@@ -147,7 +147,7 @@ impl Health {
             .filter(|(_, at)| activity == Activity::WaitingForSink && now - *at < STALE);
         let no_rows =
             (activity == Activity::Loading && quiet_for.is_some()).then(|| "no rows come".to_owned());
-        State {
+        PipelineState {
             activity,
             is_ready: self.activity != Activity::Connecting
                 && self.failure.is_none()
@@ -175,7 +175,7 @@ impl Health {
     }
 }
 
-impl fmt::Display for State {
+impl fmt::Display for PipelineState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.activity.words())?;
         if !self.stalled_for.is_zero() {

@@ -15,7 +15,7 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::gauge::Gauge;
 use tracing::{info, warn};
 
-use self::endpoint::Endpoint;
+use self::endpoint::MetricsEndpoint;
 pub use self::health::Activity;
 use self::health::{Health, News};
 use self::lag::Lag;
@@ -62,8 +62,8 @@ pub struct Metrics {
 }
 
 /// The endpoint and the thread that logs stalls, which end when this is dropped.
-pub struct Watch {
-    _endpoint: Option<Endpoint>,
+pub struct MetricsWatch {
+    _endpoint: Option<MetricsEndpoint>,
     _alive: Sender<()>,
 }
 
@@ -128,8 +128,8 @@ impl Metrics {
     }
 
     /// Serves the endpoint, if one is configured, and logs stalls, until the result is dropped.
-    pub fn watch(&self, config: &MetricsConfig, database: &Database) -> Result<Watch> {
-        let serve = |(host, port): &(String, u16)| Endpoint::serve(self, host, *port, database);
+    pub fn watch(&self, config: &MetricsConfig, database: &Database) -> Result<MetricsWatch> {
+        let serve = |(host, port): &(String, u16)| MetricsEndpoint::serve(self, host, *port, database);
         let endpoint = config.address.as_ref().map(serve).transpose()?;
         *lock(&self.tables) = endpoint.as_ref().map(|_| TableCounts::default());
         let ((alive, ended), health) = (bounded::<()>(0), self.health.clone());
@@ -148,7 +148,7 @@ impl Metrics {
                 }
             }
         });
-        Ok(Watch { _endpoint: endpoint, _alive: alive })
+        Ok(MetricsWatch { _endpoint: endpoint, _alive: alive })
     }
 }
 

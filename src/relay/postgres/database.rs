@@ -12,7 +12,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
 pub use self::hosts::{Host, Place, Target};
-use self::parameters::{Origin, Parameters};
+use self::parameters::{ParameterOrigin, Parameters};
 pub use self::password::Password;
 pub use self::security::{ChannelBinding, Security, SslMode, TlsFile};
 use crate::error::Result;

@@ -4,7 +4,7 @@ use tracing::warn;
 
 use super::dead_letter::{DeadLetterConfig, DeadLetterFile};
 use super::postgres::PostgresSink;
-use super::refusal::{Refusals, Sending};
+use super::refusal::{RefusedRecords, Sending};
 use super::{PositionStore, Rehearsal, Routes, Sink, SinkContext, Skips, TopicProblem};
 use crate::error::Result;
 use crate::record::Record;
@@ -17,7 +17,7 @@ pub struct Destination {
     has_topics: bool,
     /// Whether it needs them anew in each session.
     follows_tables: bool,
-    refusals: Refusals,
+    refusals: RefusedRecords,
     /// The position that was last loaded or saved.
     last_position: Option<Vec<u8>>,
 }
@@ -61,7 +61,7 @@ impl Destination {
             is_transactional: false,
             has_topics: false,
             follows_tables: false,
-            refusals: Refusals::default(),
+            refusals: RefusedRecords::default(),
             last_position: None,
         }
     }

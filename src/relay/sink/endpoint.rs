@@ -8,7 +8,7 @@ use ureq::http::header::{AUTHORIZATION, CONTENT_TYPE, EXPECT, RETRY_AFTER};
 use ureq::http::{HeaderMap, HeaderName, HeaderValue, Request};
 
 use crate::error::{Error, Result, WAITING};
-use crate::http::{self, Address, Contents, Store, Stores, basic_credentials, secret_header};
+use crate::http::{self, Address, PemSource, Store, Stores, basic_credentials, secret_header};
 use crate::settings::Document;
 
 /// A longer `Retry-After` is cut to this, since the slot keeps WAL meanwhile.
@@ -23,7 +23,7 @@ const SECRET_BYTES: usize = 5;
 const OWN_HEADERS: [&str; 5] = ["content-length", "transfer-encoding", "connection", "expect", "webhook-"];
 
 /// The names of one sink's settings.
-pub struct Names {
+pub struct SettingNames {
     /// With the final dot.
     pub prefix: &'static str,
     pub url: &'static str,
@@ -35,10 +35,10 @@ pub struct Names {
     pub key_store: [&'static str; 2],
 }
 
-/// Gives the [`Names`] under a prefix.
+/// Gives the [`SettingNames`] under a prefix.
 macro_rules! names {
     ($prefix:literal) => {
-        $crate::sink::endpoint::Names {
+        $crate::sink::endpoint::SettingNames {
             prefix: $prefix,
             url: concat!($prefix, "url"),
             timeout: concat!($prefix, "timeout.ms"),
@@ -57,7 +57,7 @@ pub(super) use names;
 /// Has no `Debug`, so that its secrets cannot reach a log.
 #[derive(Clone)]
 pub struct EndpointConfig {
-    names: &'static Names,
+    names: &'static SettingNames,
     pub address: Address,
     headers: HeaderMap,
     stores: Stores,
@@ -65,7 +65,11 @@ pub struct EndpointConfig {
 }
 
 impl EndpointConfig {
-    pub fn take(document: &mut Document, names: &'static Names, default_timeout_ms: u64) -> Result<Self> {
+    pub fn take(
+        document: &mut Document,
+        names: &'static SettingNames,
+        default_timeout_ms: u64,
+    ) -> Result<Self> {
         // The text may hold a password, so the error does not show it.
         let address = Address::parse(&document.required(names.url)?).ok_or_else(|| {
             Error::fatal(format!("\"{}\" is not an address", names.url)).hint(
@@ -85,7 +89,7 @@ impl EndpointConfig {
         }
         let mut store = |[location, password]: [&'static str; 2]| -> Result<_> {
             let password = document.secret(password)?.unwrap_or_default();
-            let store = |path| Store { setting: location.into(), contents: Contents::File(path), password };
+            let store = |path| Store { setting: location.into(), contents: PemSource::File(path), password };
             Ok(document.text(location)?.map(store))
         };
         let stores = Stores { trust: store(names.trust_store)?, key: store(names.key_store)? };
@@ -122,7 +126,7 @@ pub struct Endpoint {
 }
 
 /// An answer that waiting would not change.
-pub struct Answer {
+pub struct HttpAnswer {
     pub status: u16,
     pub body: Vec<u8>,
 }
@@ -139,7 +143,13 @@ impl Endpoint {
     /// Makes a request to the path, with the configured headers beside `headers`.
     ///
     /// It fails for an outage, a redirect and a refused login.
-    pub fn call(&self, method: &str, path: &str, headers: &[(&str, &str)], body: &[u8]) -> Result<Answer> {
+    pub fn call(
+        &self,
+        method: &str,
+        path: &str,
+        headers: &[(&str, &str)],
+        body: &[u8],
+    ) -> Result<HttpAnswer> {
         let mut request = Request::builder().method(method).uri(format!("{}{path}", self.origin()));
         for (name, value) in headers {
             request = request.header(*name, *value);
@@ -158,7 +168,7 @@ impl Endpoint {
         };
         let mut response =
             response.map_err(ureq::Error::from).flatten().map_err(|cause| self.unreachable(&cause))?;
-        let mut answer = Answer { status: response.status().as_u16(), body: Vec::new() };
+        let mut answer = HttpAnswer { status: response.status().as_u16(), body: Vec::new() };
         // The status stands, even if the rest is cut off.
         drop(response.body_mut().as_reader().take(ANSWER_BYTES).read_to_end(&mut answer.body));
         let (prefix, said) =
@@ -186,7 +196,7 @@ impl Endpoint {
     }
 
     /// Words an answer, with the start of its body. A server may echo the request, so its secrets are taken out.
-    pub fn quote(&self, Answer { status, body }: &Answer) -> String {
+    pub fn quote(&self, HttpAnswer { status, body }: &HttpAnswer) -> String {
         let values =
             self.config.headers.values().filter_map(|value| value.to_str().ok()?.split(' ').next_back());
         let secrets = self

@@ -7,13 +7,13 @@ use crate::record::Record;
 use crate::settings::Document;
 
 #[derive(Clone)]
-pub struct Layout {
+pub struct MessageLayout {
     pub converters: Converters,
     /// Stands for the key of a record that has none.
     null_key: String,
 }
 
-impl Layout {
+impl MessageLayout {
     /// `null_key` names the sink's setting for that.
     pub fn take(document: &mut Document, null_key: &'static str, converters: Converters) -> Result<Self> {
         let prefix = null_key.trim_end_matches("null.key");

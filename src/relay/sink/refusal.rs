@@ -18,7 +18,7 @@ const REMEMBERED_FOR: Duration = Duration::from_secs(3600);
 const LOG_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub struct Refusals {
+pub struct RefusedRecords {
     pub file: Option<DeadLetterFile>,
     pub metrics: Metrics,
     /// The refusals that have cost the sink its transaction, by a checksum of the record's topic and key.
@@ -47,7 +47,7 @@ pub struct Sending<'a, 'r> {
     pub skips: &'a mut Skips,
 }
 
-impl Refusals {
+impl RefusedRecords {
     /// Sends the records. If one must stop the relay, the error has its index, and the sink has those before it.
     pub fn send(&mut self, sending: &mut Sending) -> Result<()> {
         self.unsaved += sending.records.len();

@@ -6,7 +6,7 @@ use wal2cdc_core::options::DEFAULT_PLACEHOLDER;
 
 use crate::convert::{Converter, Converters};
 use crate::error::{Error, Result};
-use crate::http::{Address, Contents, Store, Stores, basic_credentials, secret_header};
+use crate::http::{Address, PemSource, Store, Stores, basic_credentials, secret_header};
 use crate::settings::{Document, Setting};
 
 /// Has no `Debug`, so that its secrets cannot reach a log.
@@ -14,7 +14,7 @@ use crate::settings::{Document, Setting};
 pub struct AvroConfig {
     pub(super) is_key: bool,
     /// At least one.
-    pub(super) endpoints: Vec<Endpoint>,
+    pub(super) endpoints: Vec<RegistryEndpoint>,
     pub(super) tls: Stores,
     pub(super) strategy: SubjectStrategy,
     pub(super) registers: bool,
@@ -25,7 +25,7 @@ pub struct AvroConfig {
 }
 
 #[derive(Clone)]
-pub struct Endpoint {
+pub struct RegistryEndpoint {
     /// Without credentials, and without a final slash.
     pub url: String,
     pub authorization: Option<HeaderValue>,
@@ -171,7 +171,7 @@ impl Section<'_> {
         Ok(first)
     }
 
-    fn endpoints(&mut self) -> Result<Vec<Endpoint>> {
+    fn endpoints(&mut self) -> Result<Vec<RegistryEndpoint>> {
         let name = both!("schema.registry.url")[self.part];
         let (urls, credentials) = (self.document.required(name)?, self.credentials()?);
         // The text may hold a password, so the error does not show it.
@@ -217,8 +217,8 @@ impl Section<'_> {
     fn stores(&mut self) -> Result<Stores> {
         let store =
             |file: Option<(&str, String)>, pem: Option<(&str, String)>, password: Option<(&str, String)>| {
-                let file = file.map(|(name, path)| (name, Contents::File(path.trim().into())));
-                let (name, contents) = file.or(pem.map(|(name, text)| (name, Contents::Pem(text))))?;
+                let file = file.map(|(name, path)| (name, PemSource::File(path.trim().into())));
+                let (name, contents) = file.or(pem.map(|(name, text)| (name, PemSource::Pem(text))))?;
                 Some(Store { setting: name.into(), contents, password: password.unwrap_or_default().1 })
             };
         let trust = store(
@@ -241,11 +241,11 @@ impl Section<'_> {
     }
 }
 
-fn endpoint(url: &str, credentials: Option<&HeaderValue>) -> Option<Endpoint> {
+fn endpoint(url: &str, credentials: Option<&HeaderValue>) -> Option<RegistryEndpoint> {
     // A slash in a password would otherwise put the rest of it into the path, and so into the log.
     let Address { origin, path, authorization } =
         Address::parse(url).filter(|it| !it.path.contains(['@', '?']))?;
-    Some(Endpoint {
+    Some(RegistryEndpoint {
         url: format!("{origin}{}", path.trim_end_matches('/')),
         authorization: credentials.cloned().or(authorization),
     })

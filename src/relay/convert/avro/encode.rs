@@ -7,11 +7,11 @@ use base64::prelude::BASE64_STANDARD;
 use serde_json::value::RawValue;
 use wal2cdc_core::json;
 
-use super::schema::{AvroSchema, Field, Kind, Slot};
+use super::schema::{AvroSchema, AvroType, Field, Kind};
 
 /// A value that its schema cannot hold.
 #[derive(Debug, PartialEq)]
-pub struct Misfit {
+pub struct Mismatch {
     pub field: Option<String>,
     pub cause: Cause,
 }
@@ -46,13 +46,13 @@ impl Cause {
     }
 }
 
-impl From<Cause> for Misfit {
+impl From<Cause> for Mismatch {
     fn from(cause: Cause) -> Self {
         Self { field: None, cause }
     }
 }
 
-type Written = Result<(), Misfit>;
+type Written = Result<(), Mismatch>;
 
 /// Which part of an event a record is. Only a row's values can give way to null.
 #[derive(Clone, Copy, PartialEq)]
@@ -64,7 +64,7 @@ enum Place {
     Inner,
 }
 
-/// Writes the value at the start of `payload`. Without `unavailable`, any misfit is an error.
+/// Writes the value at the start of `payload`. Without `unavailable`, any mismatch is an error.
 pub fn write(
     schema: &AvroSchema,
     payload: &str,
@@ -80,7 +80,7 @@ pub fn write(
     let mut encoder = Encoder { rest: payload, placeholder, unavailable, out };
     match &schema.root {
         // Confluent's serializer gives bare bytes no length.
-        Slot { kind: Kind::Bytes, null_branch: None } => encoder.bytes(),
+        AvroType { kind: Kind::Bytes, null_branch: None } => encoder.bytes(),
         root => encoder.slot(root, if is_envelope { Place::Envelope } else { Place::Row("") }),
     }
 }
@@ -106,13 +106,13 @@ impl<'a> Encoder<'a> {
     }
 
     fn expect(&mut self, token: &str) -> Written {
-        if self.eat(token) { Ok(()) } else { Err(self.misfit()) }
+        if self.eat(token) { Ok(()) } else { Err(self.mismatch()) }
     }
 
     /// Says why the next value is not what was expected.
     #[cold]
-    fn misfit(&self) -> Misfit {
-        Misfit::from(match first_value(self.rest) {
+    fn mismatch(&self) -> Mismatch {
+        Mismatch::from(match first_value(self.rest) {
             Some(json) if json == self.placeholder => Cause::Placeholder,
             Some(json) if json.starts_with('[') => Cause::Dimensions,
             _ => Cause::Type,
@@ -132,10 +132,10 @@ impl<'a> Encoder<'a> {
 
     /// Reads a scalar with `parse`, which gets it without quotes. NaN and the infinities have those.
     #[inline]
-    fn parse<T>(&mut self, parse: impl FnOnce(&str) -> Option<T>) -> Result<T, Misfit> {
+    fn parse<T>(&mut self, parse: impl FnOnce(&str) -> Option<T>) -> Result<T, Mismatch> {
         let json = self.scalar();
         let value = parse(json.trim_matches('"')).filter(|_| json != self.placeholder);
-        value.inspect(|_| self.rest = &self.rest[json.len()..]).ok_or_else(|| self.misfit())
+        value.inspect(|_| self.rest = &self.rest[json.len()..]).ok_or_else(|| self.mismatch())
     }
 
     fn long(&mut self, number: i64) {
@@ -156,11 +156,11 @@ impl<'a> Encoder<'a> {
     }
 
     #[inline]
-    fn null(&mut self, slot: &Slot) -> Written {
+    fn null(&mut self, slot: &AvroType) -> Written {
         slot.null_branch.map(|branch| self.out.push(2 * branch)).ok_or_else(|| Cause::Null.into())
     }
 
-    fn slot(&mut self, slot: &Slot, place: Place) -> Written {
+    fn slot(&mut self, slot: &AvroType, place: Place) -> Written {
         if self.eat("null") {
             return self.null(slot);
         }
@@ -206,7 +206,7 @@ impl<'a> Encoder<'a> {
         let text = match json.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
             Some(text) if !text.contains('\\') => text,
             _ => {
-                unescaped = serde_json::from_str::<String>(json).map_err(|_| self.misfit())?;
+                unescaped = serde_json::from_str::<String>(json).map_err(|_| self.mismatch())?;
                 &unescaped
             }
         };
@@ -222,7 +222,8 @@ impl<'a> Encoder<'a> {
             .strip_prefix('"')
             .and_then(|rest| rest.strip_suffix('"'))
             .filter(|_| json != self.placeholder);
-        text.and_then(|text| BASE64_STANDARD.decode_vec(text, self.out).ok()).ok_or_else(|| self.misfit())?;
+        text.and_then(|text| BASE64_STANDARD.decode_vec(text, self.out).ok())
+            .ok_or_else(|| self.mismatch())?;
         self.rest = &self.rest[json.len()..];
         Ok(())
     }
@@ -298,23 +299,29 @@ impl<'a> Encoder<'a> {
             _ => Place::Inner,
         };
         let mark = (self.rest, self.out.len());
-        self.slot(&field.slot, inner).or_else(|misfit| self.give_way(field, place, mark, misfit))
+        self.slot(&field.slot, inner).or_else(|mismatch| self.give_way(field, place, mark, mismatch))
     }
 
     /// Writes null for a row's value that does not fit, if the column can be null.
     ///
     /// A required column that an old row lacks gets its type's zero, as the other such columns have.
     #[cold]
-    fn give_way(&mut self, field: &Field, place: Place, mark: (&'a str, usize), misfit: Misfit) -> Written {
+    fn give_way(
+        &mut self,
+        field: &Field,
+        place: Place,
+        mark: (&'a str, usize),
+        mismatch: Mismatch,
+    ) -> Written {
         let Place::Row(start) = place else {
-            return Err(Misfit { field: misfit.field.or_else(|| Some(field.name.clone())), ..misfit });
+            return Err(Mismatch { field: mismatch.field.or_else(|| Some(field.name.clone())), ..mismatch });
         };
         let name = format!("{start}{}", field.name);
         let has_stand_in =
-            field.slot.null_branch.is_some() || (misfit.cause == Cause::Null && start != "after.");
+            field.slot.null_branch.is_some() || (mismatch.cause == Cause::Null && start != "after.");
         self.rest = mark.0;
         if !has_stand_in || self.unavailable.is_none() || self.value().is_none() {
-            return Err(Misfit { field: Some(name), ..misfit });
+            return Err(Mismatch { field: Some(name), ..mismatch });
         }
         self.out.truncate(mark.1);
         self.flag(name);
@@ -323,7 +330,7 @@ impl<'a> Encoder<'a> {
     }
 
     /// Writes null, or else the type's zero.
-    fn blank(&mut self, slot: &Slot) {
+    fn blank(&mut self, slot: &AvroType) {
         match (slot.null_branch, &slot.kind) {
             (Some(branch), _) => self.out.push(2 * branch),
             (None, Kind::Record(fields)) => fields.iter().for_each(|field| self.blank(&field.slot)),

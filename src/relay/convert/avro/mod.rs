@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 pub use self::config::AvroConfig;
 use self::config::SubjectStrategy;
-use self::encode::Misfit;
+use self::encode::Mismatch;
 use self::registry::{Failure, Registry};
 use self::schema::AvroSchema;
 use crate::error::{Error, Result};
@@ -100,7 +100,7 @@ impl AvroConverter {
         out.extend_from_slice(&registered.id.to_be_bytes());
         let unavailable = (!self.config.is_key).then_some(unavailable);
         encode::write(&registered.schema, payload, &self.config.placeholder, unavailable, &mut out)
-            .map_err(|misfit| Unconverted::Record(self.explain_misfit(misfit)))?;
+            .map_err(|mismatch| Unconverted::Record(self.explain_mismatch(mismatch)))?;
         Ok(Some(out))
     }
 
@@ -187,7 +187,7 @@ impl AvroConverter {
         }
     }
 
-    fn explain_misfit(&self, Misfit { field, cause }: Misfit) -> Error {
+    fn explain_mismatch(&self, Mismatch { field, cause }: Mismatch) -> Error {
         let what =
             field.map_or(format!("its {}", self.config.part()), |field| format!("its field \"{field}\""));
         Error::fatal(format!("{what} does not fit the Avro schema: {}", cause.describe()))

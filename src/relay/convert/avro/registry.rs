@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use ureq::Agent;
 
-use super::config::{AvroConfig, Endpoint};
+use super::config::{AvroConfig, RegistryEndpoint};
 use crate::error::{Error, Result, WAITING};
 use crate::http::{self, escape};
 
@@ -26,7 +26,7 @@ pub enum Failure {
 pub struct Registry {
     agent: Agent,
     /// The one that answered last comes first.
-    endpoints: Vec<Endpoint>,
+    endpoints: Vec<RegistryEndpoint>,
     /// The start of its settings' names.
     prefix: String,
     registers: bool,
@@ -104,7 +104,7 @@ impl Registry {
     }
 
     fn call_first(&self, path: &str, body: Option<&str>) -> Result<Answer> {
-        let Endpoint { url, authorization } = &self.endpoints[0];
+        let RegistryEndpoint { url, authorization } = &self.endpoints[0];
         let mut request = ureq::http::Request::builder().uri(format!("{url}/{path}"));
         if let Some(credentials) = authorization {
             request = request.header("Authorization", credentials);

@@ -28,13 +28,13 @@ const LOGICAL_TYPES: [(&str, &str); 4] = [
 
 /// What is needed to write values.
 pub struct AvroSchema {
-    pub root: Slot,
+    pub root: AvroType,
     /// The root's full name, if it is a record.
     pub record_name: Option<String>,
 }
 
 /// A type, alone or in a union with null.
-pub struct Slot {
+pub struct AvroType {
     pub kind: Kind,
     /// Which of the union's two branches is null.
     pub null_branch: Option<u8>,
@@ -48,10 +48,10 @@ pub enum Kind {
     Double,
     String,
     Bytes,
-    Array(Box<Slot>),
-    Map(Box<Slot>),
+    Array(Box<AvroType>),
+    Map(Box<AvroType>),
     /// A map whose keys are no strings: an array of records with a key and a value.
-    Entries(Box<[Slot; 2]>),
+    Entries(Box<[AvroType; 2]>),
     Record(Arc<[Field]>),
 }
 
@@ -59,7 +59,7 @@ pub struct Field {
     pub name: String,
     /// Its name in JSON, with the quotes and the colon.
     pub label: String,
-    pub slot: Slot,
+    pub slot: AvroType,
 }
 
 #[derive(Deserialize)]
@@ -98,7 +98,7 @@ impl AvroSchema {
         connect.drop_unwritable_defaults();
         let mut writer = Writer { keeps_metadata, ..Writer::default() };
         let root = writer.slot(&connect, "")?;
-        let record_name = matches!(root, Slot { kind: Kind::Record(_), .. })
+        let record_name = matches!(root, AvroType { kind: Kind::Record(_), .. })
             .then(|| connect.name.unwrap_or_else(|| format!("{NAMESPACE}.ConnectDefault")));
         Ok((Self { root, record_name }, writer.text))
     }
@@ -115,7 +115,7 @@ struct Writer {
 
 impl Writer {
     /// Writes a type that stands inside a record of the namespace `space`.
-    fn slot(&mut self, schema: &Connect, space: &str) -> Result<Slot> {
+    fn slot(&mut self, schema: &Connect, space: &str) -> Result<AvroType> {
         // A union's default must be of its first branch.
         let null_branch = schema.optional.then_some(u8::from(schema.default.is_some()));
         let (before, after) = match null_branch {
@@ -126,7 +126,7 @@ impl Writer {
         self.text += before;
         let kind = self.kind(schema, space)?;
         self.text += after;
-        Ok(Slot { kind, null_branch })
+        Ok(AvroType { kind, null_branch })
     }
 
     fn kind(&mut self, schema: &Connect, space: &str) -> Result<Kind> {

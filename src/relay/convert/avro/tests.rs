@@ -1,7 +1,7 @@
 //! The recordings in `tests/debezium/avro` hold the bytes and schemas. These are the cases that Debezium has none for.
 
 use super::changes;
-use super::encode::{self, Cause, Misfit};
+use super::encode::{self, Cause, Mismatch};
 use super::schema::AvroSchema;
 
 const PLACEHOLDER: &str = r#""GONE""#;
@@ -16,7 +16,7 @@ fn column(kind: &str, is_optional: bool) -> String {
     row(&format!(r#"{{"type":"{kind}",{items},"optional":{is_optional},"field":"c"}},{id}"#))
 }
 
-fn encoded(connect: &str, payload: &str) -> Result<(Vec<u8>, Vec<String>), Misfit> {
+fn encoded(connect: &str, payload: &str) -> Result<(Vec<u8>, Vec<String>), Mismatch> {
     let (schema, _) = AvroSchema::of(connect, true).unwrap();
     let (mut out, mut names) = Default::default();
     encode::write(&schema, payload, PLACEHOLDER, Some(&mut names), &mut out).map(|()| (out, names))
@@ -33,7 +33,7 @@ fn a_value_that_does_not_fit_is_null_and_named_or_an_error() {
     ] {
         let payload = format!(r#"{{"c":{json},"id":1}}"#);
         assert_eq!(encoded(&column(kind, true), &payload), Ok((vec![0, 2], vec!["c".into()])));
-        assert_eq!(encoded(&column(kind, false), &payload), Err(Misfit { field: Some("c".into()), cause }));
+        assert_eq!(encoded(&column(kind, false), &payload), Err(Mismatch { field: Some("c".into()), cause }));
     }
 }
 
@@ -46,7 +46,7 @@ fn a_required_value_that_is_missing_is_a_named_zero_in_an_old_row_and_an_error_i
     let old = encoded(&envelope, r#"{"before":{"c":null,"id":1},"after":null}"#);
     assert_eq!(old, Ok((vec![2, 2, 0, 2, 0], vec!["before.c".into()])));
     let new = encoded(&envelope, r#"{"before":null,"after":{"c":null,"id":1}}"#);
-    assert_eq!(new, Err(Misfit { field: Some("after.c".into()), cause: Cause::Null }));
+    assert_eq!(new, Err(Mismatch { field: Some("after.c".into()), cause: Cause::Null }));
 }
 
 #[test]

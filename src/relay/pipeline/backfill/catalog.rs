@@ -29,7 +29,7 @@ const FINGERPRINT: &str = "
 
 /// A table of the database's users, captured or not.
 #[derive(Clone, Default)]
-pub struct Relation {
+pub struct UserTable {
     pub name: TableName,
     pub is_partitioned: bool,
     pub is_partition: bool,
@@ -41,13 +41,13 @@ pub struct Relation {
 }
 
 /// The tables by their numbers.
-pub type Relations = BTreeMap<u32, Relation>;
+pub type Relations = BTreeMap<u32, UserTable>;
 
 /// Lists the tables. It locks none.
 pub fn relations(connection: &mut Connection) -> Result<Relations> {
     let mut relations = Relations::new();
     for row in connection.query(RELATIONS)? {
-        let relation = Relation {
+        let relation = UserTable {
             name: TableName { schema: row.get(1)?, table: row.get(2)? },
             is_partitioned: row.get(3)?,
             is_partition: row.get(4)?,

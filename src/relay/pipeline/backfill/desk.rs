@@ -2,7 +2,7 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use super::control::{Answer, Outcome, Report, Request};
+use super::control::{Answer, Report, Request, RequestOutcome};
 
 #[derive(Default)]
 pub struct Desk(Mutex<Papers>);
@@ -71,7 +71,7 @@ impl Desk {
         });
     }
 
-    pub fn set_outcome(&self, id: &str, outcome: Outcome) {
+    pub fn set_outcome(&self, id: &str, outcome: RequestOutcome) {
         self.amend(id, |report| report.outcome = Some(outcome));
     }
 

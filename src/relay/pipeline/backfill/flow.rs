@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::inventory::Standing;
 use super::signals::Signals;
-use super::survey::{Listing, Surveyor};
+use super::survey::{Surveyor, TableListing};
 use super::watch::Watch;
 use super::{BackfillState, Backfills};
 use crate::config::Config;
@@ -220,7 +220,7 @@ impl<'a, 'd> Flow<'a, 'd> {
     }
 
     /// Streams until a new survey has listed the tables.
-    pub fn list_tables(&mut self) -> Step<Rc<Listing>> {
+    pub fn list_tables(&mut self) -> Step<Rc<TableListing>> {
         self.watch.start(&self.delivery.position().backfill);
         loop {
             self.advance(|_| true)?;

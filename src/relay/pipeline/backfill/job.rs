@@ -15,7 +15,7 @@ use super::flow::{Flow, Halt, Step, may_pass};
 use super::marker::{Markers, new_id};
 use super::oids::Oids;
 use super::state::Progress;
-use super::survey::{self, Listing};
+use super::survey::{self, TableListing};
 use super::table::{Copy, Turn};
 use super::targets::{self, Load};
 use super::watermark::Sessions;
@@ -38,7 +38,7 @@ pub struct Job<'j, 'a, 'd> {
     request: &'j Request,
     /// `None` for all tables.
     named: Option<BTreeSet<u32>>,
-    listing: Rc<Listing>,
+    listing: Rc<TableListing>,
     /// What is still to be sent. The next is last.
     loads: Vec<Load>,
     /// How many of its first members are known to be sent.

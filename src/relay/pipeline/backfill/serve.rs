@@ -2,7 +2,7 @@
 
 use tracing::{info, warn};
 
-use super::control::{Outcome, Request};
+use super::control::{Request, RequestOutcome};
 use super::flow::{Flow, Halt, Step};
 use super::job::Job;
 use super::signals;
@@ -23,7 +23,7 @@ pub fn run_next(flow: &mut Flow) -> Result<()> {
     let (error, session) = match outcome {
         Ok(rows) => {
             flow.give_up_on(&due);
-            desk.set_outcome(&request.id, Outcome::Sent { rows });
+            desk.set_outcome(&request.id, RequestOutcome::Sent { rows });
             return Ok(());
         }
         Err(_)
@@ -52,7 +52,7 @@ pub fn run_next(flow: &mut Flow) -> Result<()> {
     let cause = if is_quotable { error.message.as_str() } else { "its command says why" };
     warn!(sqlstate = error.sqlstate, "the backfill has failed: {cause}");
     flow.give_up_on(&due);
-    desk.set_outcome(&request.id, Outcome::Failed { message: error.message, hint: error.hint });
+    desk.set_outcome(&request.id, RequestOutcome::Failed { message: error.message, hint: error.hint });
     session
 }
 

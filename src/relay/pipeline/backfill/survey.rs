@@ -20,7 +20,7 @@ const SAMPLE_ROWS: u32 = 1000;
 
 /// The tables at one moment.
 #[derive(Default)]
-pub struct Listing {
+pub struct TableListing {
     pub fingerprint: String,
     pub relations: Relations,
     pub captured: Vec<CapturedTable>,
@@ -42,12 +42,12 @@ pub fn settings(source: &SourceConfig) -> Result<Settings> {
 
 impl Surveyor {
     /// Lists the tables, and gives each the standing that follows from the one in `basis`.
-    pub fn survey(&self, basis: &Inventory) -> Result<(Listing, BTreeMap<u32, Standing>)> {
+    pub fn survey(&self, basis: &Inventory) -> Result<(TableListing, BTreeMap<u32, Standing>)> {
         let (settings, connection) =
             (settings(&self.source)?, &mut Connection::open(&self.source.database, Mode::Sql)?);
         connection.begin("ISOLATION LEVEL REPEATABLE READ READ ONLY")?;
         connection.execute("SET LOCAL lock_timeout = '1s'")?;
-        let listing = Listing {
+        let listing = TableListing {
             fingerprint: catalog::fingerprint(connection)?,
             relations: catalog::relations(connection)?,
             captured: self.reader.tables(connection)?,

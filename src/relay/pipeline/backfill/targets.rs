@@ -6,7 +6,7 @@ use wal2cdc_core::model::TableName;
 use wal2cdc_core::transform::Delivery;
 
 use super::catalog::{lineage, relations};
-use super::survey::Listing;
+use super::survey::TableListing;
 use crate::error::{Error, Result};
 use crate::postgres::Connection;
 use crate::source::tables::CapturedTable;
@@ -22,7 +22,7 @@ pub struct Load {
 
 impl Load {
     /// Finds the table above the members whose name their events carry. `None` for a table that is sent by itself.
-    pub fn root(&self, listing: &Listing) -> Option<u32> {
+    pub fn root(&self, listing: &TableListing) -> Option<u32> {
         let member = self.members.iter().find(|member| member.name != self.name)?;
         let has_name =
             |oid: &u32| listing.relations.get(oid).is_some_and(|relation| relation.name == self.name);
@@ -40,7 +40,7 @@ impl Load {
 }
 
 /// Finds the tables that some words name.
-pub fn resolve(listing: &Listing, words: &[String]) -> Result<BTreeSet<u32>> {
+pub fn resolve(listing: &TableListing, words: &[String]) -> Result<BTreeSet<u32>> {
     let sent = listing.captured.iter().filter(|table| table.delivery != Delivery::Dropped);
     let captured: HashSet<_> = sent.flat_map(|table| named_by(listing, table)).collect();
     let mut named = BTreeSet::new();
@@ -61,20 +61,20 @@ pub fn find_tables(
     captured: Vec<CapturedTable>,
     words: &[String],
 ) -> Result<Vec<u32>> {
-    let listing = Listing { relations: relations(connection)?, captured, ..Listing::default() };
+    let listing = TableListing { relations: relations(connection)?, captured, ..TableListing::default() };
     let loads = loads(&listing, Some(&resolve(&listing, words)?));
     Ok(loads.iter().flat_map(|load| &load.members).map(|member| member.oid).collect())
 }
 
 /// Gives the tables whose names stand for a table's rows: its own, and those above a partition or a child that is
 /// sent under their name.
-pub fn named_by(listing: &Listing, table: &CapturedTable) -> impl Iterator<Item = u32> {
+pub fn named_by(listing: &TableListing, table: &CapturedTable) -> impl Iterator<Item = u32> {
     let is_partition = listing.relations.get(&table.oid).is_some_and(|relation| relation.is_partition);
     let levels = if is_partition || table.name != table.event_name { usize::MAX } else { 1 };
     lineage(&listing.relations, table.oid).take(levels)
 }
 
-fn find(listing: &Listing, captured: &HashSet<u32>, word: &str) -> Result<u32> {
+fn find(listing: &TableListing, captured: &HashSet<u32>, word: &str) -> Result<u32> {
     let name = |oid: &u32| listing.relations[oid].name.quoted();
     let (mut found, others): (Vec<_>, Vec<_>) =
         matches(listing, word).into_iter().partition(|oid| captured.contains(oid));
@@ -112,7 +112,7 @@ fn find(listing: &Listing, captured: &HashSet<u32>, word: &str) -> Result<u32> {
 }
 
 /// Gives the tables with exactly this name, or else those that SQL would take it for, or else those in another case.
-fn matches(listing: &Listing, word: &str) -> Vec<u32> {
+fn matches(listing: &TableListing, word: &str) -> Vec<u32> {
     let (word, parts) = (word.trim(), identifiers(word.trim()));
     let lower = word.to_lowercase();
     let is_spelt = |text: &str, schema: &str, table: &str| {
@@ -150,7 +150,7 @@ fn identifiers(name: &str) -> Vec<String> {
 }
 
 /// Gives the loads for some tables, or for all but the outboxes, in the order of a snapshot.
-pub fn loads(listing: &Listing, named: Option<&BTreeSet<u32>>) -> Vec<Load> {
+pub fn loads(listing: &TableListing, named: Option<&BTreeSet<u32>>) -> Vec<Load> {
     let (mut loads, mut places) = (Vec::new(), HashMap::new());
     for table in listing.captured.iter().filter(|table| table.delivery != Delivery::Dropped) {
         let place = *places.entry(table.event_name.quoted()).or_insert_with(|| {
@@ -169,7 +169,7 @@ pub fn loads(listing: &Listing, named: Option<&BTreeSet<u32>>) -> Vec<Load> {
 }
 
 /// Gives what has become of a load among those of a new listing. Partitions may come and go, but not the table.
-pub fn follow(listing: &Listing, earlier: &Load, now: Option<Load>) -> Result<Load> {
+pub fn follow(listing: &TableListing, earlier: &Load, now: Option<Load>) -> Result<Load> {
     let is_kept = |load: &Load| {
         let kept: HashSet<_> = load.members.iter().map(|member| member.oid).collect();
         earlier.members.iter().any(|member| kept.contains(&member.oid))
@@ -194,17 +194,17 @@ pub fn follow(listing: &Listing, earlier: &Load, now: Option<Load>) -> Result<Lo
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::pipeline::backfill::catalog::Relation;
+    use crate::pipeline::backfill::catalog::UserTable;
 
     /// The tables are numbered from 1. Those of the schema `other` are not captured.
-    fn listing(names: &[(&str, &str)]) -> Listing {
-        let mut listing = Listing::default();
+    fn listing(names: &[(&str, &str)]) -> TableListing {
+        let mut listing = TableListing::default();
         for (oid, (schema, table)) in (1..).zip(names) {
             let name = TableName { schema: schema.to_string(), table: table.to_string() };
-            let relation = Relation {
+            let relation = UserTable {
                 name: name.clone(),
                 is_on_search_path: *schema == "public",
-                ..Relation::default()
+                ..UserTable::default()
             };
             listing.relations.insert(oid, relation);
             listing.captured.extend((*schema != "other").then(|| CapturedTable {

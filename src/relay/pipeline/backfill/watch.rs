@@ -10,7 +10,7 @@ use tracing::{info, warn};
 
 use super::catalog::{self, Relations};
 use super::inventory::{Inventory, Standing};
-use super::survey::{Listing, Surveyor};
+use super::survey::{Surveyor, TableListing};
 use super::{BackfillState, Backfills};
 use crate::config::{Config, shell_word};
 use crate::error::{Error, Result};
@@ -22,7 +22,7 @@ const SURVEY_INTERVAL: Duration = Duration::from_secs(300);
 const RETRY_INTERVAL: Duration = Duration::from_secs(10);
 const TABLES_IN_A_NOTICE: usize = 100;
 
-type Outcome = Result<(Listing, BTreeMap<u32, Standing>)>;
+type Outcome = Result<(TableListing, BTreeMap<u32, Standing>)>;
 
 /// One session's surveys.
 pub struct Watch<'a> {
@@ -33,7 +33,7 @@ pub struct Watch<'a> {
     running: Option<(Receiver<Outcome>, Inventory)>,
     next_at: Instant,
     /// The last survey's result.
-    latest: Option<Result<Rc<Listing>>>,
+    latest: Option<Result<Rc<TableListing>>>,
     /// The tables that the log has named.
     reported: BTreeSet<u32>,
 }
@@ -53,7 +53,7 @@ impl<'a> Watch<'a> {
     }
 
     /// Gives the last survey's result, unless another is under way.
-    pub fn result(&self) -> Option<Result<Rc<Listing>>> {
+    pub fn result(&self) -> Option<Result<Rc<TableListing>>> {
         self.latest.clone().filter(|_| self.running.is_none())
     }
 

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::Driver;
 use crate::error::{Error, Result};
-use crate::pipeline::backfill::control::{Outcome, Request, Task};
+use crate::pipeline::backfill::control::{Request, RequestOutcome, Task};
 use crate::pipeline::backfill::{find_tables, may_pass};
 use crate::postgres::{Connection, Mode};
 use crate::sink::postgres::Cut;
@@ -50,7 +50,7 @@ impl Driver<'_, '_> {
             Task::Backfill => match self.find(&request.tables) {
                 Err(error) if may_pass(&error) => return Ok(()),
                 Err(Error { message, hint, .. }) => {
-                    desk.set_outcome(&request.id, Outcome::Failed { message, hint });
+                    desk.set_outcome(&request.id, RequestOutcome::Failed { message, hint });
                     return Ok(());
                 }
                 Ok(found) => Some(found),
@@ -80,13 +80,13 @@ impl Driver<'_, '_> {
     /// Unless the cut `is_exact`, the stream shows whether the snapshot sees a transaction that the copy lacked.
     pub(super) fn answer(&mut self, mut source: Connection, cut: &Cut, is_exact: bool) -> Result<()> {
         let Some(request) = self.served.request.clone() else { return Ok(()) };
-        let mut outcome = Outcome::Sent { rows: self.served.rows };
+        let mut outcome = RequestOutcome::Sent { rows: self.served.rows };
         if request.task == Task::Snapshots {
             const EXPORT: &str = "SELECT pg_export_snapshot()";
             let mut copy =
                 self.delivery.copy().ok_or_else(|| Error::fatal("the sink keeps no copy"))?.connect()?;
             copy.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")?;
-            outcome = Outcome::Snapshots {
+            outcome = RequestOutcome::Snapshots {
                 source: source.query_one(EXPORT)?.get(0)?,
                 copy: copy.query_one(EXPORT)?.get(0)?,
             };

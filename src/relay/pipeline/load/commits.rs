@@ -13,7 +13,7 @@ const LONGEST: Duration = Duration::from_millis(400);
 const COMMITS_AT_FIRST: u64 = 20;
 const COMMITS_WHEN_RESUMED: u64 = 200;
 
-pub struct Commits {
+pub struct CommitSchedule {
     has_news: bool,
     due_at: Instant,
     /// The rows that had been sent at the last commit.
@@ -22,7 +22,7 @@ pub struct Commits {
     fewest: u64,
 }
 
-impl Commits {
+impl CommitSchedule {
     pub fn new(rows_sent: u64, rows_left: u64) -> Self {
         Self {
             has_news: false,

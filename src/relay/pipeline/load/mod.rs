@@ -5,8 +5,8 @@ mod progress;
 
 use std::time::{Duration, Instant};
 
-use self::commits::Commits;
-use self::progress::Progress;
+use self::commits::CommitSchedule;
+use self::progress::LoadProgress;
 use super::delivery::Delivery;
 use super::position::Position;
 use crate::config::SnapshotMode;
@@ -14,7 +14,7 @@ use crate::error::Result;
 use crate::metrics::Metrics;
 use crate::record::Record;
 pub use crate::source::snapshot::LoadState;
-use crate::source::snapshot::{Cut, Snapshot, Step};
+use crate::source::snapshot::{Snapshot, SnapshotCut, Step};
 use crate::stop::StopHandle;
 
 /// The time that the server gets to flush an asynchronous commit.
@@ -57,8 +57,10 @@ pub(super) fn send(
         planned => planned?,
     };
     delivery.stream_until(snapshot.lsn())?;
-    let (mut progress, mut commits) =
-        (Progress::start(estimated_rows), Commits::new(delivery.position().load.rows, estimated_rows));
+    let (mut progress, mut commits) = (
+        LoadProgress::start(estimated_rows),
+        CommitSchedule::new(delivery.position().load.rows, estimated_rows),
+    );
     while !stop.is_requested() {
         let step = match snapshot.next(&mut delivery.position().load) {
             Ok(step) => step,
@@ -93,7 +95,7 @@ pub(super) fn send(
 }
 
 /// Sends the transactions up to the first that a snapshot does not see.
-fn stream_to(cut: &Cut, delivery: &mut Delivery) -> Result<()> {
+fn stream_to(cut: &SnapshotCut, delivery: &mut Delivery) -> Result<()> {
     let mut flushed_at = None;
     while delivery.position().lsn < cut.until && !delivery.must_stop() {
         let position = delivery.position();

@@ -8,12 +8,12 @@ use tracing::info;
 const LOG_INTERVAL: Duration = Duration::from_secs(10);
 const STYLE: &str = "snapshot {wide_bar} {human_pos} of about {human_len} rows, {eta} left";
 
-pub struct Progress {
+pub struct LoadProgress {
     bar: ProgressBar,
     logged_at: Instant,
 }
 
-impl Progress {
+impl LoadProgress {
     pub fn start(estimated_rows: u64) -> Self {
         info!(estimated_rows, "snapshot started");
         let style = ProgressStyle::with_template(STYLE).unwrap_or_else(|_| ProgressStyle::default_bar());

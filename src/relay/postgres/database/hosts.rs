@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::{fmt, io};
 
-use super::Origin;
+use super::ParameterOrigin;
 use super::parameters::{Given, Parameters};
 use crate::error::Result;
 
@@ -76,10 +76,10 @@ pub fn read(hosts: &Given, parameters: &Parameters) -> Result<Vec<Host>> {
             // The value is left out: what is no host may be a connection string with a password.
             hosts.refuse("is not a host, host:port, a socket folder or a list of them").hint(
                 match hosts.origin {
-                    Origin::Configuration => {
+                    ParameterOrigin::Configuration => {
                         "Write it like db1, db1:5433,db2:5433 or postgresql://cdc@db1:5433/shop."
                     }
-                    Origin::Surroundings => "Write it like db1 or db1,db2.",
+                    ParameterOrigin::Surroundings => "Write it like db1 or db1,db2.",
                 },
             )
         })?;
@@ -158,7 +158,7 @@ impl Target {
         };
         let target = server_type.keyword(&of_jdbc)?;
         match parameters.get("target_session_attrs") {
-            Some(other) if other.origin == Origin::Configuration && of_libpq != Some(target) => {
+            Some(other) if other.origin == ParameterOrigin::Configuration && of_libpq != Some(target) => {
                 Err(server_type.refuse(&format!("and {} differ", other.label)).hint("Remove one of them."))
             }
             _ => Ok(target),

@@ -60,7 +60,7 @@ const WITHOUT_EFFECT: [&str; 9] = [
 ];
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Origin {
+pub enum ParameterOrigin {
     /// A setting, or the URI in one.
     Configuration,
     /// The environment or a service file, which other programs share.
@@ -73,7 +73,7 @@ pub struct Given {
     pub text: String,
     /// What a message calls it.
     pub label: String,
-    pub origin: Origin,
+    pub origin: ParameterOrigin,
     /// The text with its references, if they can be looked up again. For a part of a URI, the whole URI.
     pub written: Option<String>,
     pub is_in_uri: bool,
@@ -178,7 +178,7 @@ impl Parameters {
             let (label, written) = (format!("\"{}\"", setting.key), setting.written);
             self.set(
                 keyword,
-                Given { text, label, origin: Origin::Configuration, written, is_in_uri: false },
+                Given { text, label, origin: ParameterOrigin::Configuration, written, is_in_uri: false },
             )?;
         }
         Ok(())
@@ -246,10 +246,11 @@ impl Parameters {
 
     /// Fills in a parameter that the configuration leaves out. A port or an address belongs to a host from there too.
     fn fall_back(&mut self, keyword: &'static str, text: String, label: String, written: Option<String>) {
-        let has_own_host = self.get("host").is_some_and(|host| host.origin == Origin::Configuration);
+        let has_own_host = self.get("host").is_some_and(|host| host.origin == ParameterOrigin::Configuration);
         let is_for_another_host = has_own_host && matches!(keyword, "port" | "hostaddr");
         if !text.is_empty() && !is_for_another_host {
-            let given = Given { text, label, origin: Origin::Surroundings, written, is_in_uri: false };
+            let given =
+                Given { text, label, origin: ParameterOrigin::Surroundings, written, is_in_uri: false };
             self.values.entry(keyword).or_insert(given);
         }
     }

@@ -6,7 +6,7 @@ use openssl::ssl::SslVersion;
 use wal2cdc_core::options::syntax;
 
 use super::parameters::{Given, Parameters};
-use super::{Host, Origin, password};
+use super::{Host, ParameterOrigin, password};
 use crate::error::Result;
 
 const METHODS: [&str; 7] = ["none", "password", "md5", "scram-sha-256", "gss", "sspi", "oauth"];
@@ -83,7 +83,7 @@ impl Security {
             parameters.get(keyword).map(|given| TlsFile {
                 path: given.text.clone(),
                 label: given.label.clone(),
-                is_in_configuration: given.origin == Origin::Configuration,
+                is_in_configuration: given.origin == ParameterOrigin::Configuration,
             })
         };
         let in_home = |name: &str| {
@@ -100,7 +100,7 @@ impl Security {
             ("require", ChannelBinding::Require),
         ];
         let mode = parameters.get("sslmode");
-        let is_configured = mode.is_some_and(|mode| mode.origin == Origin::Configuration);
+        let is_configured = mode.is_some_and(|mode| mode.origin == ParameterOrigin::Configuration);
         Ok(Self {
             ssl_mode,
             ssl_mode_label: mode

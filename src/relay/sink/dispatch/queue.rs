@@ -41,7 +41,7 @@ pub struct Queue<T> {
 
 /// What has come of a request.
 #[derive(Default)]
-pub struct Report {
+pub struct DispatchReport {
     pub delivered: usize,
     pub refused: Vec<(OwnedRecord, Error)>,
     /// The first reason to try again.
@@ -98,8 +98,8 @@ impl<T> Queue<T> {
     }
 
     /// Takes out the chosen records that are done with. It fails for an error that must stop the relay.
-    pub fn settle(&mut self, chosen: &[usize], outcomes: Vec<Result<()>>) -> Result<Report> {
-        let (mut report, mut held_keys, mut kept) = (Report::default(), HashSet::new(), Vec::new());
+    pub fn settle(&mut self, chosen: &[usize], outcomes: Vec<Result<()>>) -> Result<DispatchReport> {
+        let (mut report, mut held_keys, mut kept) = (DispatchReport::default(), HashSet::new(), Vec::new());
         let mut outcomes = chosen.iter().zip(outcomes).peekable();
         let end = chosen.last().map_or(0, |last| last + 1);
         for (place, entry) in self.entries.drain(..end).enumerate() {

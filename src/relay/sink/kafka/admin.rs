@@ -7,7 +7,7 @@ use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, Top
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use tracing::info;
 
-use super::client::{self, Context, REQUEST_TIMEOUT};
+use super::client::{self, Callbacks, REQUEST_TIMEOUT};
 use super::config::{KafkaConfig, TopicSpec};
 use crate::error::{Error, Result};
 
@@ -15,7 +15,7 @@ use crate::error::{Error, Result};
 pub type Properties = BTreeMap<String, String>;
 
 pub struct Admin {
-    client: AdminClient<Context>,
+    client: AdminClient<Callbacks>,
     /// Whether the brokers only say what they would do.
     is_rehearsal: bool,
 }
@@ -24,7 +24,7 @@ impl Admin {
     pub fn new(kafka: &KafkaConfig, is_rehearsal: bool) -> Result<Self> {
         let fixed: &[_] = if is_rehearsal { &[("allow.auto.create.topics", "false")] } else { &[] };
         let mut settings = client::settings(&kafka.client, &[], fixed);
-        let client = settings.remove("transactional.id").create_with_context(Context::default());
+        let client = settings.remove("transactional.id").create_with_context(Callbacks::default());
         Ok(Self { client: client.map_err(client::bad_settings)?, is_rehearsal })
     }
 

@@ -80,7 +80,7 @@ pub struct Rejection {
 
 /// Receives a client's callbacks.
 #[derive(Default)]
-pub struct Context(Mutex<Reports>);
+pub struct Callbacks(Mutex<Reports>);
 
 #[derive(Default)]
 struct Reports {
@@ -89,7 +89,7 @@ struct Reports {
     logged_at: Option<Instant>,
 }
 
-impl Context {
+impl Callbacks {
     fn reports(&self) -> MutexGuard<'_, Reports> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -114,7 +114,7 @@ impl Context {
     }
 }
 
-impl ClientContext for Context {
+impl ClientContext for Callbacks {
     /// Logs what `sink.kafka.debug` asks for. Failures also arrive as errors.
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         if matches!(level, RDKafkaLogLevel::Debug) {
@@ -146,9 +146,9 @@ impl ClientContext for Context {
     }
 }
 
-impl ConsumerContext for Context {}
+impl ConsumerContext for Callbacks {}
 
-impl ProducerContext for Context {
+impl ProducerContext for Callbacks {
     type DeliveryOpaque = ();
 
     fn delivery(&self, result: &DeliveryResult, (): ()) {

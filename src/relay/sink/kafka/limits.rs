@@ -32,7 +32,7 @@ pub enum Outlook {
     Refused(Code),
 }
 
-pub struct Limits {
+pub struct KafkaLimits {
     /// `max.message.bytes`, if the relay may read it.
     pub max_bytes: Option<usize>,
     is_compacted: bool,
@@ -51,7 +51,7 @@ struct Taken {
     leads: (i64, i64),
 }
 
-impl Limits {
+impl KafkaLimits {
     pub fn new(properties: &Properties, is_compressed: bool) -> Self {
         let number = |name: &str| properties.get(name)?.parse::<i64>().ok();
         let bound = |name| number(name).or_else(|| number("message.timestamp.difference.max.ms"));
@@ -113,9 +113,9 @@ mod tests {
 
     const SMALL: Shape = Shape { bytes: 100, has_key: true, lead_ms: 0 };
 
-    fn after_one_record(properties: &[(&str, &str)], is_compressed: bool) -> Limits {
+    fn after_one_record(properties: &[(&str, &str)], is_compressed: bool) -> KafkaLimits {
         let properties = properties.iter().map(|&(name, value)| (name.into(), value.into())).collect();
-        let mut limits = Limits::new(&properties, is_compressed);
+        let mut limits = KafkaLimits::new(&properties, is_compressed);
         assert_eq!(limits.outlook(SMALL), Doubtful);
         limits.note_taken(SMALL);
         limits

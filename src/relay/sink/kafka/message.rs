@@ -18,7 +18,7 @@ use crate::sink::retry::Backoff;
 
 const REGISTRY_RETRIES: Backoff = Backoff::new(Duration::from_millis(100), 2.0, Duration::from_secs(2));
 
-pub struct Message<'a> {
+pub struct KafkaMessage<'a> {
     pub key: Option<Cow<'a, [u8]>>,
     pub value: Option<Cow<'a, [u8]>>,
     pub headers: Option<OwnedHeaders>,
@@ -46,7 +46,7 @@ impl MessageWriter {
         &mut self,
         record: &Record<'a>,
         context: &SinkContext,
-    ) -> std::result::Result<Message<'a>, Unconverted> {
+    ) -> std::result::Result<KafkaMessage<'a>, Unconverted> {
         let (mut retries, mut is_logged) = (REGISTRY_RETRIES, false);
         loop {
             match self.try_write(record) {
@@ -63,12 +63,12 @@ impl MessageWriter {
     }
 
     /// Converts a record with JSON in place of Avro, which may be what it was refused for.
-    pub fn write_dead_letter<'a>(&self, record: &Record<'a>) -> Message<'a> {
+    pub fn write_dead_letter<'a>(&self, record: &Record<'a>) -> KafkaMessage<'a> {
         let (key, value) = (self.converters.key_bytes(record), self.converters.value_bytes(record));
-        Message { key, value, headers: self.headers(record, vec![]) }
+        KafkaMessage { key, value, headers: self.headers(record, vec![]) }
     }
 
-    fn try_write<'a>(&mut self, record: &Record<'a>) -> std::result::Result<Message<'a>, Unconverted> {
+    fn try_write<'a>(&mut self, record: &Record<'a>) -> std::result::Result<KafkaMessage<'a>, Unconverted> {
         let mut unavailable = Vec::new();
         let mut convert = |avro: &mut AvroConverter, json: Option<&str>| {
             json.map_or(Ok(None), |json| avro.convert(record, json, &mut unavailable))
@@ -81,7 +81,7 @@ impl MessageWriter {
         let value = value
             .as_mut()
             .map_or_else(|| Ok(self.converters.value_bytes(record)), |it| convert(it, record.value))?;
-        Ok(Message { key, value, headers: self.headers(record, unavailable) })
+        Ok(KafkaMessage { key, value, headers: self.headers(record, unavailable) })
     }
 
     fn headers(&self, record: &Record, mut unavailable: Vec<String>) -> Option<OwnedHeaders> {

@@ -7,7 +7,7 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{Message, Offset, TopicPartitionList};
 
 use super::admin::Properties;
-use super::client::{self, Context, REQUEST_TIMEOUT};
+use super::client::{self, Callbacks, REQUEST_TIMEOUT};
 use super::config::KafkaConfig;
 use crate::error::{Error, Result};
 use crate::sink::retry::Backoff;
@@ -33,7 +33,7 @@ pub fn check_retention(topic: &str, properties: &Properties) -> Result<()> {
 }
 
 pub struct PositionReader {
-    consumer: BaseConsumer<Context>,
+    consumer: BaseConsumer<Callbacks>,
     topic: String,
 }
 
@@ -53,7 +53,7 @@ impl PositionReader {
         ];
         let mut settings = client::settings(&kafka.client, &[], &fixed);
         settings.remove("transactional.id").remove("message.max.bytes");
-        let consumer = settings.create_with_context(Context::default()).map_err(client::bad_settings)?;
+        let consumer = settings.create_with_context(Callbacks::default()).map_err(client::bad_settings)?;
         Ok(Self { consumer, topic: kafka.position_topic.clone() })
     }
 

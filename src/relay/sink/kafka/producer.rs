@@ -8,7 +8,7 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer as _, PurgeConfig};
 use rdkafka::{ClientConfig, message::Headers};
 
-use super::client::{self, Context, REQUEST_TIMEOUT, Rejection};
+use super::client::{self, Callbacks, REQUEST_TIMEOUT, Rejection};
 use super::config::KafkaConfig;
 use crate::error::{Error, Result};
 use crate::sink::SinkContext;
@@ -24,7 +24,7 @@ const REPORT_INTERVAL: Duration = Duration::from_secs(15);
 const LAST_WAIT: Duration = Duration::from_secs(20);
 
 pub struct Producer {
-    client: BaseProducer<Context>,
+    client: BaseProducer<Callbacks>,
     context: SinkContext,
     /// The topics of the records sent since the queue was last empty.
     queued_topics: BTreeSet<String>,
@@ -74,7 +74,7 @@ pub fn queue_limit(kafka: &KafkaConfig) -> Result<usize> {
 /// Fences the producer's predecessor, and settles the transaction that it left open.
 ///
 /// The inner error says that the user has no right to the transactional id.
-pub fn start_transactions(client: &BaseProducer<Context>, id: &str) -> Result<Result<()>> {
+pub fn start_transactions(client: &BaseProducer<Callbacks>, id: &str) -> Result<Result<()>> {
     let Err(error) = client.init_transactions(REQUEST_TIMEOUT * 3) else { return Ok(Ok(())) };
     let code = error.rdkafka_error_code();
     let error = explain(client, "start transactions", error);
@@ -92,7 +92,7 @@ pub fn start_transactions(client: &BaseProducer<Context>, id: &str) -> Result<Re
     }
 }
 
-fn explain(client: &BaseProducer<Context>, doing: &str, error: KafkaError) -> Error {
+fn explain(client: &BaseProducer<Callbacks>, doing: &str, error: KafkaError) -> Error {
     match error {
         KafkaError::Transaction(cause) => client::failure(doing, &cause, Some(cause.code())),
         other => client.context().explain(doing, &other),
@@ -104,7 +104,7 @@ impl Producer {
     pub fn start(kafka: &KafkaConfig, batch_bytes: usize, context: &SinkContext) -> Result<Self> {
         let mut settings = settings(kafka);
         let client =
-            settings.set("batch.size", batch_bytes.to_string()).create_with_context(Context::default());
+            settings.set("batch.size", batch_bytes.to_string()).create_with_context(Callbacks::default());
         let client = client.map_err(client::bad_settings)?;
         if let Some(id) = kafka.client.get("transactional.id") {
             start_transactions(&client, id)??;

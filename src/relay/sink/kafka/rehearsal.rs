@@ -9,7 +9,7 @@ use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer as _,
 use rdkafka::{ClientContext, Message};
 
 use super::admin::Admin;
-use super::client::{self, Context, REQUEST_TIMEOUT};
+use super::client::{self, Callbacks, REQUEST_TIMEOUT};
 use super::config::{KafkaConfig, TopicSpec};
 use super::{position, producer, reasons};
 use crate::error::{Error, Result};
@@ -119,7 +119,7 @@ pub fn producer(kafka: &KafkaConfig, is_alone: bool) -> Result<()> {
     let Some(id) = kafka.client.get("transactional.id") else { return idempotence(kafka) };
     let start = |id: &str| {
         let client =
-            producer::settings(kafka).set("transactional.id", id).create_with_context(Context::default());
+            producer::settings(kafka).set("transactional.id", id).create_with_context(Callbacks::default());
         producer::start_transactions(&client.map_err(client::bad_settings)?, id)
     };
     // The relay's own id would fence one that is running. A right may cover that id alone, though.

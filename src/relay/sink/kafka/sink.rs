@@ -11,7 +11,7 @@ use super::admin::Admin;
 use super::client::{self, Rejection};
 use super::config::KafkaConfig;
 use super::limits::Shape;
-use super::message::{Message, MessageWriter};
+use super::message::{KafkaMessage, MessageWriter};
 use super::position::{self, PositionReader};
 use super::producer::{self, Producer};
 use super::topics::{Advice, Topics};
@@ -193,7 +193,7 @@ impl Sink for KafkaSink {
             if let Some(purpose) = self.settings.reserved_for(&record.topic) {
                 return Err(reasons::reserved(&record.topic, purpose).refusing(Refused::Record(index)));
             }
-            let Message { key, value, headers } =
+            let KafkaMessage { key, value, headers } =
                 self.messages.write(record, &self.context).map_err(|failure| match failure {
                     Unconverted::Record(error) => error.refusing(Refused::Record(index)),
                     Unconverted::Schema(error) if error.transient => error,
@@ -214,7 +214,7 @@ impl Sink for KafkaSink {
     /// Sends the key, value and headers as they are. More headers say the rest, by Kafka Connect's names if it has them.
     fn send_dead_letter(&mut self, record: &Record, letter: &DeadLetter) -> Result<bool> {
         let Some((topic, _)) = self.settings.dead_letter_topic.clone() else { return Ok(false) };
-        let Message { key, value, headers } = self.messages.write_dead_letter(record);
+        let KafkaMessage { key, value, headers } = self.messages.write_dead_letter(record);
         let context = [
             ("__connect.errors.topic", Some(record.topic.to_string())),
             ("__connect.errors.partition", record.partition.map(|partition| partition.to_string())),

@@ -9,7 +9,7 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 use super::admin::Admin;
 use super::client::{self, REQUEST_TIMEOUT};
 use super::config::KafkaConfig;
-use super::limits::{Limits, Outlook, Shape};
+use super::limits::{KafkaLimits, Outlook, Shape};
 use super::{reasons, rehearsal};
 use crate::error::{Error, Result};
 use crate::sink::retry::Backoff;
@@ -28,7 +28,7 @@ pub struct Topics {
 enum Topic {
     Usable {
         partitions: i32,
-        limits: Limits,
+        limits: KafkaLimits,
     },
     Unusable(Error),
     /// It exists, and Kafka has refused a record for want of the Write right.
@@ -122,7 +122,7 @@ impl Topics {
         loop {
             match self.admin.partitions(name)? {
                 Ok(partitions) => {
-                    let limits = Limits::new(&self.admin.properties(name)?, kafka.is_compressed());
+                    let limits = KafkaLimits::new(&self.admin.properties(name)?, kafka.is_compressed());
                     return Ok(Topic::Usable { partitions, limits });
                 }
                 Err(Code::TopicAuthorizationFailed) => return Ok(Topic::Unusable(reasons::forbidden(name))),

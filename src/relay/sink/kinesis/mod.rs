@@ -21,7 +21,7 @@ use self::answers::{failure, is_missing, outcome};
 use super::cloud::{check_region, runtime};
 use super::dispatch::{Limits, Service, refusal, sink_config, sink_type};
 use super::identity::fitting_key;
-use super::message::{Layout, misnamed};
+use super::message::{MessageLayout, misnamed};
 use super::registry::{Common, SinkConfig, SinkType};
 use super::{Rehearsal, SinkContext, TopicProblem};
 use crate::error::{Error, Result};
@@ -47,7 +47,7 @@ fn configure(document: &mut Document, common: Common) -> Result<Box<dyn SinkConf
         region: document.text(REGION)?,
         endpoint: document.text(ENDPOINT)?,
         profile: document.text("sink.kinesis.credentials.profile")?,
-        layout: Layout::take(document, "sink.kinesis.null.key", common.converters)?,
+        layout: MessageLayout::take(document, "sink.kinesis.null.key", common.converters)?,
         batch_size: document
             .number("sink.kinesis.batch.size", 1..=REQUEST_RECORDS)?
             .unwrap_or(REQUEST_RECORDS),
@@ -69,7 +69,7 @@ struct KinesisConfig {
     region: Option<String>,
     endpoint: Option<String>,
     profile: Option<String>,
-    layout: Layout,
+    layout: MessageLayout,
     batch_size: u64,
     record_bytes: u64,
 }

@@ -16,7 +16,7 @@ const ID_BYTES: usize = 512;
 /// Replaces whole fields. A plain update would merge objects, and so keep members that a JSON column has lost.
 const SET_FIELDS: &str = "ctx._source.putAll(params.row)";
 
-pub struct Action {
+pub struct BulkAction {
     pub index: String,
     /// The document's. Empty for a truncate.
     pub id: String,
@@ -40,7 +40,7 @@ struct Source {
     partition: Option<Box<RawValue>>,
 }
 
-impl Action {
+impl BulkAction {
     /// `None` for a record that is no change of a table's rows.
     pub fn of(record: &Record, indexes: &mut Indexes) -> Result<Option<Self>> {
         use Operation::{Create, Delete, Read, Truncate, Update};

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use serde::Deserialize;
 
-use super::action::Action;
+use super::action::BulkAction;
 use crate::error::{Error, Result, WAITING};
 use crate::sink::dispatch::refusal;
 
@@ -41,7 +41,7 @@ struct Cause {
 }
 
 /// Gives each action's outcome. `None` unless the answer has them all.
-pub fn outcomes(actions: &[&Action], answer: &[u8]) -> Option<Vec<Result<()>>> {
+pub fn outcomes(actions: &[&BulkAction], answer: &[u8]) -> Option<Vec<Result<()>>> {
     let BulkAnswer { items } = serde_json::from_slice(answer).ok()?;
     let items: Vec<_> = items.into_iter().flat_map(HashMap::into_values).collect();
     (items.len() == actions.len()).then_some(())?;
@@ -60,7 +60,7 @@ pub fn outcomes(actions: &[&Action], answer: &[u8]) -> Option<Vec<Result<()>>> {
     Some(outcomes)
 }
 
-fn outcome(action: &Action, Item { status, error }: Item) -> Result<()> {
+fn outcome(action: &BulkAction, Item { status, error }: Item) -> Result<()> {
     let is_absent = status == 404 && action.lines.starts_with(r#"{"delete""#);
     let Some(cause) = error.filter(|_| !is_absent) else { return Ok(()) };
     let causes = std::iter::successors(Some(&cause), |cause| cause.caused_by.as_deref());
@@ -82,8 +82,8 @@ fn outcome(action: &Action, Item { status, error }: Item) -> Result<()> {
 mod tests {
     use super::*;
 
-    fn action(id: &str, replaces: bool) -> Action {
-        Action { index: "i".into(), id: id.into(), replaces, lines: "{\"index\"".into() }
+    fn action(id: &str, replaces: bool) -> BulkAction {
+        BulkAction { index: "i".into(), id: id.into(), replaces, lines: "{\"index\"".into() }
     }
 
     fn answer(items: &[(u16, &str)]) -> Vec<u8> {

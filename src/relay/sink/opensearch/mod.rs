@@ -12,10 +12,10 @@ mod index;
 use serde::Deserialize;
 use wal2cdc_core::options::{FieldEdit, FieldTransform, Part, Settings, Transform};
 
-use self::action::{Action, key_refusal};
+use self::action::{BulkAction, key_refusal};
 use self::index::Indexes;
 use super::dispatch::{Limits, Service, sink_config, sink_type, some_refusal};
-use super::endpoint::{Answer, Endpoint, EndpointConfig, Names, names};
+use super::endpoint::{Endpoint, EndpointConfig, HttpAnswer, SettingNames, names};
 use super::registry::{Common, SinkConfig, SinkType};
 use super::{Rehearsal, SinkContext, TopicProblem};
 use crate::error::{Error, Result, WAITING};
@@ -23,7 +23,7 @@ use crate::http::escape;
 use crate::record::Record;
 use crate::settings::Document;
 
-const NAMES: Names = names!("sink.opensearch.");
+const NAMES: SettingNames = names!("sink.opensearch.");
 /// Longer than the minute that the server itself waits for a shard, so that a request is over before it is repeated.
 const TIMEOUT_MS: u64 = 90_000;
 /// The documents that one request of a truncate deletes.
@@ -81,11 +81,11 @@ struct Search {
 }
 
 impl Search {
-    fn post(&self, path: &str, media_type: &str, body: &[u8]) -> Result<Answer> {
+    fn post(&self, path: &str, media_type: &str, body: &[u8]) -> Result<HttpAnswer> {
         self.endpoint.call("POST", &format!("{}/{path}", self.base), &[("content-type", media_type)], body)
     }
 
-    fn failure(&self, answer: &Answer) -> Error {
+    fn failure(&self, answer: &HttpAnswer) -> Error {
         Error::fatal(self.endpoint.quote(answer))
             .hint(format!("Nothing is lost. Check {}, and the user's rights to the index.", NAMES.url))
     }
@@ -128,7 +128,7 @@ impl Search {
 
 impl Service for Search {
     type Config = SearchConfig;
-    type Item = Action;
+    type Item = BulkAction;
 
     const HAS_TOPICS: bool = true;
     const KEEPS_ROWS: bool = true;
@@ -146,15 +146,15 @@ impl Service for Search {
         Limits { items: self.batch_size, bytes: 1 << 20, one_of_each_key: false }
     }
 
-    fn encode(&mut self, record: &Record, _: &SinkContext) -> Result<Option<(Action, usize)>> {
-        let sized = |action: Action| {
+    fn encode(&mut self, record: &Record, _: &SinkContext) -> Result<Option<(BulkAction, usize)>> {
+        let sized = |action: BulkAction| {
             let bytes = action.lines.len();
             (action, bytes)
         };
-        Ok(Action::of(record, &mut self.indexes)?.map(sized))
+        Ok(BulkAction::of(record, &mut self.indexes)?.map(sized))
     }
 
-    fn deliver(&mut self, actions: &[&Action]) -> Result<Vec<Result<()>>> {
+    fn deliver(&mut self, actions: &[&BulkAction]) -> Result<Vec<Result<()>>> {
         if let [action] = actions
             && action.is_truncate()
         {

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use wal2cdc_core::host::NoCancel;
 use wal2cdc_core::options::Settings;
 
-use super::state::Entry;
+use super::state::CopiedTable;
 use crate::error::{Error, Result};
 use crate::source::SourceConfig;
 use crate::source::definitions::{ColumnDefinition, TableDefinition};
@@ -34,7 +34,7 @@ impl Rules {
 }
 
 /// Checks a table against its own entry, or against that of a table that it replaces.
-pub fn check(old: &Entry, new: &TableDefinition, rules: &Rules) -> Result<()> {
+pub fn check(old: &CopiedTable, new: &TableDefinition, rules: &Rules) -> Result<()> {
     let was = &old.definition;
     let is_unknown = |column: &&ColumnDefinition| was.columns.iter().all(|it| it.name != column.name);
     let mut in_clear = new.columns.iter().filter(|column| column.is_in_clear());

@@ -88,7 +88,7 @@ pub fn attempt<T>(
 /// The tables whose changes could not be applied, each with the cause.
 pub type Unapplied = Vec<(u32, String)>;
 
-pub struct Session {
+pub struct CopySession {
     /// `None` while the thread has it, and after the thread has failed.
     connection: Option<Connection>,
     writing: Option<JoinHandle<(Connection, Result<Unapplied>)>>,
@@ -98,7 +98,7 @@ pub struct Session {
     pub abort: StopHandle,
 }
 
-impl Session {
+impl CopySession {
     pub fn new(mut connection: Connection) -> Self {
         let abort = StopHandle::default();
         connection.interrupt_on(&abort);
@@ -167,7 +167,7 @@ impl Session {
     }
 }
 
-impl Drop for Session {
+impl Drop for CopySession {
     fn drop(&mut self) {
         self.abort.stop();
     }

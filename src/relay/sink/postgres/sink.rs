@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use super::PostgresConfig;
 use super::schema::CopyTable;
-use super::session::{self, Session, closed, of_copy};
+use super::session::{self, CopySession, closed, of_copy};
 use super::source::SourceCatalog;
 use super::state::{self, Checkpoint, State};
-use super::stream::Batch;
+use super::stream::ChangeBatch;
 use crate::error::Result;
 use crate::lsn::Lsn;
 use crate::postgres::{Connection, Visibility};
@@ -38,9 +38,9 @@ pub struct PostgresSink {
 /// The sink during one session of the pipeline.
 pub struct Open {
     pub(super) config: PostgresConfig,
-    pub(super) session: Session,
+    pub(super) session: CopySession,
     pub(super) state: State,
-    pub(super) batch: Batch,
+    pub(super) batch: ChangeBatch,
     /// The copy's tables that have been looked up since the last sync.
     pub(super) tables: HashMap<u32, Arc<CopyTable>>,
     pub(super) due: BTreeSet<u32>,
@@ -85,7 +85,7 @@ impl PostgresSink {
     /// Begins a session without fencing another, in a transaction that is left open.
     pub fn begin(&mut self, source_id: &str) -> Result<Option<Vec<u8>>> {
         let (connection, source) = self.connected.take().ok_or_else(closed)?;
-        let mut session = Session::new(connection);
+        let mut session = CopySession::new(connection);
         let read = |connection: &mut Connection| {
             state::install(connection, &self.config)?;
             Ok((State::read(connection, source_id)?, Checkpoint::read(connection, source_id)?))
@@ -96,7 +96,7 @@ impl PostgresSink {
             config: self.config.clone(),
             session,
             state,
-            batch: Batch::default(),
+            batch: ChangeBatch::default(),
             tables: HashMap::new(),
             due: due.unwrap_or_default(),
             ignored: HashSet::new(),

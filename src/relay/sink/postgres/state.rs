@@ -22,7 +22,7 @@ const TABLES: &str = "
 
 /// A table of the copy. The fields' names are a stored format.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Entry {
+pub struct CopiedTable {
     pub definition: TableDefinition,
     /// Whether the table was there before the relay. Its constraints are then never tightened.
     pub is_adopted: bool,
@@ -38,7 +38,7 @@ pub struct Entry {
     pub hidden_as: BTreeMap<i16, String>,
 }
 
-impl Entry {
+impl CopiedTable {
     /// Makes the entry of a definition, which may follow an earlier one.
     pub fn new(definition: &TableDefinition, rules: u32, earlier: Option<&Self>) -> Self {
         let known = earlier.filter(|old| old.rules == rules && old.definition.oid == definition.oid);
@@ -60,7 +60,7 @@ impl Entry {
 #[derive(Default)]
 pub struct State {
     source_id: String,
-    pub tables: BTreeMap<u32, Entry>,
+    pub tables: BTreeMap<u32, CopiedTable>,
     pub types: Types,
 }
 
@@ -114,7 +114,7 @@ impl State {
     }
 
     /// Finds a table that is being followed.
-    pub fn live(&self, oid: u32) -> Option<&Entry> {
+    pub fn live(&self, oid: u32) -> Option<&CopiedTable> {
         self.tables.get(&oid).filter(|entry| !entry.is_retired)
     }
 
@@ -129,7 +129,7 @@ impl State {
         self.write(connection, sql, &[&String::from_utf8_lossy(position), &json(due)])
     }
 
-    pub fn put_table(&mut self, connection: &mut Connection, entry: Entry) -> Result<()> {
+    pub fn put_table(&mut self, connection: &mut Connection, entry: CopiedTable) -> Result<()> {
         let oid = entry.definition.oid;
         let sql = "INSERT INTO wal2cdc_relay.tables VALUES ($1, $2, $3, $4)
                    ON CONFLICT (source, oid) DO UPDATE SET name = excluded.name, state = excluded.state";
@@ -138,7 +138,7 @@ impl State {
         Ok(())
     }
 
-    pub fn remove_table(&mut self, connection: &mut Connection, oid: u32) -> Result<Option<Entry>> {
+    pub fn remove_table(&mut self, connection: &mut Connection, oid: u32) -> Result<Option<CopiedTable>> {
         self.write(
             connection,
             "DELETE FROM wal2cdc_relay.tables WHERE (source, oid) = ($1, $2)",

@@ -9,7 +9,7 @@ use super::schema::{CopyTable, types};
 use super::session::of_copy;
 use super::sink::PostgresSink;
 use super::source::SourceCatalog;
-use super::state::{Checkpoint, Entry, State};
+use super::state::{Checkpoint, CopiedTable, State};
 use crate::error::{Error, Result};
 use crate::postgres::Connection;
 use crate::source::definitions::{self, Members};
@@ -85,7 +85,7 @@ impl Verifier {
     }
 
     /// Whether the source's table has been altered since. DDL is not hidden from a snapshot, on either side.
-    fn is_overtaken(&mut self, entry: &Entry, reader: &dyn TableReader) -> Result<bool> {
+    fn is_overtaken(&mut self, entry: &CopiedTable, reader: &dyn TableReader) -> Result<bool> {
         let (then, known) = (&entry.definition, &self.state.types);
         self.today.read(|source| {
             let mut members = definitions::group(reader.tables(source)?);
@@ -100,7 +100,7 @@ impl Verifier {
     }
 }
 
-fn overtaken(entry: &Entry) -> Error {
+fn overtaken(entry: &CopiedTable) -> Error {
     Error::transient(format!(
         "table {} was altered after the snapshots were taken",
         entry.definition.table_name().quoted()

@@ -3,7 +3,7 @@
 use crate::error::{Error, Result};
 use crate::settings::Document;
 use crate::sink::cloud::check_region;
-use crate::sink::message::Layout;
+use crate::sink::message::MessageLayout;
 use crate::sink::registry::Common;
 
 pub const PREFIX: &str = "sink.pubsub.";
@@ -21,7 +21,7 @@ pub struct PubSubConfig {
     pub address: String,
     /// Whether it is reached without TLS and without credentials.
     pub is_emulator: bool,
-    pub layout: Layout,
+    pub layout: MessageLayout,
     pub ordering: Ordering,
 }
 
@@ -57,7 +57,7 @@ impl PubSubConfig {
             (Some(false), _) => Ordering::None,
             (_, fixed) => fixed.map_or(Ordering::ByKey, Ordering::Fixed),
         };
-        let layout = Layout::take(document, "sink.pubsub.null.key", common.converters)?;
+        let layout = MessageLayout::take(document, "sink.pubsub.null.key", common.converters)?;
         // As in Debezium Server.
         document.add("tombstones.on.delete", false);
         TUNING.iter().for_each(|start| document.ignore_prefixed(&format!("{PREFIX}{start}")));

@@ -8,7 +8,7 @@ use prost::Message as _;
 
 use super::Outgoing;
 use super::config::{PulsarConfig, parse_url};
-use super::connection::{Connection, server_error};
+use super::connection::{BrokerConnection, server_error};
 use super::protocol::{
     self, Command, Lookup, MessageMetadata, Partitions, STRING_SCHEMA, Schema, Send, write_frame,
 };
@@ -27,10 +27,10 @@ const NOT_ALLOWED: i32 = 22;
 type Route = (String, Option<String>);
 
 /// Connections and producers. After an error it is dropped whole.
-pub struct Client {
+pub struct PulsarClient {
     config: PulsarConfig,
     /// The first is to the service's address.
-    connections: Vec<(Route, Connection)>,
+    connections: Vec<(Route, BrokerConnection)>,
     topics: HashMap<String, Topic>,
     /// By their labels.
     producers: HashMap<String, Arc<Producer>>,
@@ -62,10 +62,10 @@ struct Frames {
     pending: HashMap<(u64, u64), usize>,
 }
 
-impl Client {
+impl PulsarClient {
     /// Connects to the first of the service's hosts that answers.
     pub fn connect(config: &PulsarConfig) -> Result<Self> {
-        let open = |host: &String| Ok(((host.clone(), None), Connection::open(config, host, None)?));
+        let open = |host: &String| Ok(((host.clone(), None), BrokerConnection::open(config, host, None)?));
         let first = config.hosts[1..]
             .iter()
             .fold(open(&config.hosts[0]), |so_far: Result<_>, host| so_far.or_else(|_| open(host)));
@@ -242,7 +242,7 @@ impl Client {
         if let Some(known) = self.connections.iter().position(|(known, _)| *known == route) {
             return Ok(known);
         }
-        let connection = Connection::open(&self.config, &route.0, route.1.as_deref())?;
+        let connection = BrokerConnection::open(&self.config, &route.0, route.1.as_deref())?;
         self.connections.push((route, connection));
         Ok(self.connections.len() - 1)
     }

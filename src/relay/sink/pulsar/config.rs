@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::error::{Error, Result};
 use crate::settings::Document;
-use crate::sink::message::Layout;
+use crate::sink::message::MessageLayout;
 use crate::sink::registry::Common;
 
 pub const PREFIX: &str = "sink.pulsar.";
@@ -36,7 +36,7 @@ pub struct PulsarConfig {
     pub listener: Option<String>,
     /// The start of each topic's full name.
     pub namespace: String,
-    pub layout: Layout,
+    pub layout: MessageLayout,
 }
 
 #[derive(Clone)]
@@ -77,7 +77,7 @@ impl PulsarConfig {
             auth: Auth::take(document)?,
             listener: document.text("sink.pulsar.client.listenername")?,
             namespace: format!("persistent://{tenant}/{namespace}/"),
-            layout: Layout::take(document, "sink.pulsar.null.key", common.converters)?,
+            layout: MessageLayout::take(document, "sink.pulsar.null.key", common.converters)?,
         };
         for start in UNSUPPORTED {
             if let Some(setting) = document.take_prefixed(&format!("{PREFIX}{start}")).first() {

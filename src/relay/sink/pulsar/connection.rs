@@ -24,14 +24,14 @@ trait Socket: Read + Write + Send {}
 
 impl<T: Read + Write + Send> Socket for T {}
 
-pub struct Connection {
+pub struct BrokerConnection {
     socket: BufReader<Box<dyn Socket>>,
     host: String,
     /// The broker's limit for a message with its metadata.
     pub message_bytes: usize,
 }
 
-impl Connection {
+impl BrokerConnection {
     /// Connects to `host` and signs in. With `behind`, that is a proxy, and passes all on to this broker.
     pub fn open(config: &PulsarConfig, host: &str, behind: Option<&str>) -> Result<Self> {
         let socket = connect(host).map_err(|cause| unreachable(host, cause))?;

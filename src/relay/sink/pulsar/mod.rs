@@ -11,7 +11,7 @@ mod sequence;
 
 use std::time::{Duration, Instant};
 
-use self::client::Client;
+use self::client::PulsarClient;
 use self::config::{PREFIX, PulsarConfig, SERVICE_URL};
 use self::protocol::{KeyValue, MessageMetadata};
 use self::sequence::Sequencer;
@@ -38,7 +38,7 @@ struct Pulsar {
     config: PulsarConfig,
     sequencer: Sequencer,
     /// With the times of its making and of its last use.
-    client: Option<(Client, Instant, Instant)>,
+    client: Option<(PulsarClient, Instant, Instant)>,
 }
 
 struct Outgoing {
@@ -93,7 +93,7 @@ impl Service for Pulsar {
         };
         let (mut client, made) = match self.client.take().filter(is_fresh) {
             Some((client, made, _)) => (client, made),
-            None => (Client::connect(&self.config)?, Instant::now()),
+            None => (PulsarClient::connect(&self.config)?, Instant::now()),
         };
         let outcomes = client.send(runs.next().unwrap_or_default(), &mut self.sequencer)?;
         self.client = Some((client, made, Instant::now()));
@@ -111,7 +111,7 @@ impl Service for Pulsar {
     }
 
     fn check(&mut self) -> Result<()> {
-        Client::connect(&self.config)?.check()
+        PulsarClient::connect(&self.config)?.check()
     }
 
     fn rehearse(&mut self, rehearsal: &Rehearsal) -> Result<Vec<TopicProblem>> {

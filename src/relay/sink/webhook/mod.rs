@@ -10,14 +10,14 @@ use openssl::sha::Sha256;
 use self::signature::Secrets;
 use super::SinkContext;
 use super::dispatch::{Limits, Service, sink_config, sink_type, some_refusal};
-use super::endpoint::{Endpoint, EndpointConfig, Names, names};
+use super::endpoint::{Endpoint, EndpointConfig, SettingNames, names};
 use super::lines::LineFormat;
 use super::registry::{Common, SinkConfig, SinkType};
 use crate::error::{Error, Result};
 use crate::record::{Origin, Record, RecordPosition};
 use crate::settings::Document;
 
-const NAMES: Names = names!("sink.http.");
+const NAMES: SettingNames = names!("sink.http.");
 const ID_START: &str = r#"{"id":""#;
 
 pub const TYPE: SinkType =

@@ -74,12 +74,12 @@ pub struct CatalogTable {
     pub last_number: i16,
     pub(super) primary_key: Option<Vec<i16>>,
     pub(super) identity_key: Option<Vec<i16>>,
-    pub(super) attributes: Vec<Attribute>,
+    pub(super) attributes: Vec<LiveAttribute>,
 }
 
 /// A column that has not been dropped.
 #[derive(Default, Deserialize)]
-pub struct Attribute {
+pub struct LiveAttribute {
     pub number: i16,
     pub name: String,
     pub type_oid: u32,
@@ -106,7 +106,7 @@ impl CatalogTable {
         TableName { schema: self.schema.clone(), table: self.name.clone() }
     }
 
-    pub fn attribute(&self, number: i16) -> Option<&Attribute> {
+    pub fn attribute(&self, number: i16) -> Option<&LiveAttribute> {
         self.attributes.binary_search_by_key(&number, |it| it.number).ok().map(|at| &self.attributes[at])
     }
 }
@@ -123,7 +123,7 @@ fn is_portable(tree: &str) -> bool {
         && numbers(tree, ":consttype ").all(|oid| oid != REGCLASS)
 }
 
-impl Attribute {
+impl LiveAttribute {
     pub(super) fn portable_default(&self) -> Option<String> {
         self.expression.clone().filter(|_| self.tree.as_deref().is_some_and(is_portable))
     }
@@ -227,8 +227,11 @@ mod tests {
 
     #[test]
     fn only_expressions_of_built_in_parts_and_sent_columns_are_copied() {
-        let generated =
-            |tree: &str| Attribute { is_generated: true, tree: Some(tree.into()), ..Attribute::default() };
+        let generated = |tree: &str| LiveAttribute {
+            is_generated: true,
+            tree: Some(tree.into()),
+            ..LiveAttribute::default()
+        };
         let sent = BTreeSet::from([1, 2]);
         assert!(
             generated("{OPEXPR :opno 551 :args ({VAR :varattno 2})}").portable_generation(&sent).is_some()

@@ -12,7 +12,7 @@ use wal2cdc_core::model::TableName;
 use wal2cdc_core::plan::RelationColumn;
 
 pub use self::catalog::{
-    Attribute, CatalogTable, Fill, digest, fill, generation, has_brought_rows, partitions,
+    CatalogTable, Fill, LiveAttribute, digest, fill, generation, has_brought_rows, partitions,
 };
 pub use self::types::{TypeDefinition, TypeKind, Types, describe_types};
 use super::tables::{CapturedTable, sql_name};
@@ -93,7 +93,7 @@ impl TableDefinition {
 
 impl ColumnDefinition {
     /// Defines a column from what each member sends of it. `None` stands for a member that leaves it out.
-    pub fn new(attribute: &Attribute, sent: &[Option<&RelationColumn>]) -> Self {
+    pub fn new(attribute: &LiveAttribute, sent: &[Option<&RelationColumn>]) -> Self {
         let is_text = sent.iter().flatten().any(|column| column.is_text);
         let mut column = Self {
             number: attribute.number,

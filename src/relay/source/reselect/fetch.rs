@@ -7,7 +7,7 @@ use tracing::warn;
 use wal2cdc_core::template::reselect::Request;
 
 use super::rows::{self, Budget, Miss, Reply};
-use super::table::{self, Table};
+use super::table::{self, ReselectTable};
 use crate::error::{Error, LOCK_NOT_AVAILABLE, Result};
 use crate::postgres::{Commits, Connection, Database, Mode};
 use crate::source::tables::TableReader;
@@ -143,7 +143,7 @@ impl Fetcher {
         // Each statement has a new snapshot, so the rows' is younger than the lock and than any rewrite of the table.
         connection.begin("ISOLATION LEVEL READ COMMITTED READ ONLY")?;
         connection.execute(SETTINGS)?;
-        let replies = match Table::lock(connection, requests[0].oid, self.knows_positions) {
+        let replies = match ReselectTable::lock(connection, requests[0].oid, self.knows_positions) {
             Ok(Some(table)) => rows::read(connection, &*self.reader, &table, requests, budget, &self.stop),
             Ok(None) => {
                 Ok(requests.iter().map(|_| Some(Err(Miss::because("the table has been dropped")))).collect())

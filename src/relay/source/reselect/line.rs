@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 
 /// A value that was fetched for one of a request's columns.
 #[derive(Clone, Copy)]
-pub struct Value<'a> {
+pub struct FetchedValue<'a> {
     pub json: &'a str,
     /// Its own schema, if the column's usual one does not describe it.
     pub schema: Option<&'a str>,
@@ -37,7 +37,7 @@ impl MarkedLine {
     }
 
     /// Writes the record with a value, or none, for each of the request's columns.
-    pub fn complete(&self, values: &[Option<Value>]) -> Vec<u8> {
+    pub fn complete(&self, values: &[Option<FetchedValue>]) -> Vec<u8> {
         let mut out = Vec::with_capacity(
             self.text.len() + values.iter().flatten().map(|it| it.json.len()).sum::<usize>(),
         );
@@ -150,8 +150,10 @@ mod tests {
     }
 
     fn complete(line: &MarkedLine, values: [Option<&str>; 2]) -> String {
-        String::from_utf8(line.complete(&values.map(|json| json.map(|json| Value { json, schema: None }))))
-            .unwrap()
+        String::from_utf8(
+            line.complete(&values.map(|json| json.map(|json| FetchedValue { json, schema: None }))),
+        )
+        .unwrap()
     }
 
     #[test]

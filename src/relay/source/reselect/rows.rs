@@ -5,8 +5,8 @@ use std::rc::Rc;
 
 use wal2cdc_core::template::reselect::{Answer, Fetched, KeyPart, Outcome, Request};
 
-use super::line::{Value, unreadable};
-use super::table::Table;
+use super::line::{FetchedValue, unreadable};
+use super::table::ReselectTable;
 use crate::error::{Error, Result};
 use crate::postgres::Connection;
 use crate::source::tables::TableReader;
@@ -37,10 +37,10 @@ pub struct FoundRow {
 
 impl FoundRow {
     /// Gives the value for one of the request's columns.
-    pub fn value(&self, column: usize) -> std::result::Result<Value<'_>, Miss> {
+    pub fn value(&self, column: usize) -> std::result::Result<FetchedValue<'_>, Miss> {
         match self.places[column].map(|place| &self.answer.values[place].outcome) {
             Some(Outcome::Value { json, schema }) => {
-                Ok(Value { json: json.get(), schema: schema.as_deref() })
+                Ok(FetchedValue { json: json.get(), schema: schema.as_deref() })
             }
             Some(Outcome::TooBig) => Err(Miss::TooBig),
             Some(Outcome::Unreadable) => Err(Miss::because("today's value cannot be sent whole")),
@@ -73,7 +73,7 @@ pub struct Budget {
 pub fn read(
     connection: &mut Connection,
     reader: &dyn TableReader,
-    table: &Table,
+    table: &ReselectTable,
     requests: &[&Request],
     budget: &mut Budget,
     stop: &StopHandle,
@@ -121,7 +121,7 @@ pub fn read(
     Ok(requests.iter().zip(&keys).map(reply).collect())
 }
 
-fn match_columns(table: &Table, request: &Request, answer: &Rc<Answer>) -> FoundRow {
+fn match_columns(table: &ReselectTable, request: &Request, answer: &Rc<Answer>) -> FoundRow {
     let places = request.columns.iter().map(|wanted| {
         let name = &table.column(&wanted.column)?.name;
         answer.values.iter().position(|value: &Fetched| value.name == *name && value.form == wanted.form)

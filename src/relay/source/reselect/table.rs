@@ -21,7 +21,7 @@ const COLUMNS: &str = "WITH RECURSIVE c(number, name, type) AS ( \
        WHERE oprname = '=' AND oprleft = type AND oprright = type AND oprnamespace = typnamespace), 'pg_catalog') \
      FROM c JOIN pg_catalog.pg_type t ON t.oid = type AND typtype <> 'd'";
 
-pub struct Table {
+pub struct ReselectTable {
     oid: u32,
     /// Its own name, and the one to read it by.
     names: [TableName; 2],
@@ -40,7 +40,7 @@ pub struct Column {
     operator_schema: String,
 }
 
-impl Table {
+impl ReselectTable {
     /// Locks the table against DDL for the rest of the transaction, and describes it. `None` if it is gone.
     pub fn lock(connection: &mut Connection, oid: u32, knows_positions: bool) -> Result<Option<Self>> {
         let mut locked = None;

@@ -13,7 +13,7 @@ use crate::stop::StopHandle;
 
 /// The transactions that a snapshot sees.
 #[derive(Debug)]
-pub struct Cut {
+pub struct SnapshotCut {
     /// It sees the changes to its tables that committed before this.
     from: Lsn,
     /// The stream is sure to get this far.
@@ -23,7 +23,7 @@ pub struct Cut {
     visibility: Visibility,
 }
 
-impl Cut {
+impl SnapshotCut {
     /// Whether the snapshot sees what the stream has at `lsn`.
     pub fn sees(&self, lsn: Lsn, xid: Option<u32>) -> bool {
         lsn < self.from || (lsn < self.until && xid.is_none_or(|xid| self.visibility.sees(xid)))
@@ -79,11 +79,14 @@ mod tests {
 
     #[test]
     fn it_sees_what_has_ended_also_across_a_wraparound() {
-        let cut = Cut::parse("4294967290:4294967300:4294967290,4294967299", [10, 15, 20].map(Lsn)).unwrap();
+        let cut =
+            SnapshotCut::parse("4294967290:4294967300:4294967290,4294967299", [10, 15, 20].map(Lsn)).unwrap();
         let seen =
             [4_294_967_289, 4_294_967_290, 4_294_967_295, 3, 4].map(|xid| cut.sees(Lsn(15), Some(xid)));
         assert_eq!(seen, [true, false, true, false, false]);
         assert!(cut.sees(Lsn(9), Some(3)) && cut.sees(Lsn(19), None) && !cut.sees(Lsn(20), None));
-        assert!(Cut::parse("7:7:", [Lsn(0); 3]).is_ok() && Cut::parse("7", [Lsn(0); 3]).is_err());
+        assert!(
+            SnapshotCut::parse("7:7:", [Lsn(0); 3]).is_ok() && SnapshotCut::parse("7", [Lsn(0); 3]).is_err()
+        );
     }
 }

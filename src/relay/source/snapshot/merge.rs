@@ -8,24 +8,24 @@ use std::sync::Arc;
 
 use wal2cdc_core::snapshot::{ENDINGS, Neighbour};
 
-use super::state::{LoadState, Progress};
-use super::table::Table;
-use super::{Cut, Step};
+use super::state::{LoadState, TableProgress};
+use super::table::SnapshotTable;
+use super::{SnapshotCut, Step};
 use crate::error::{Error, Result};
 use crate::source::tables::CapturedTable;
 
 /// What the threads say.
-pub enum Message {
-    Lines(Origin, Vec<u8>),
+pub enum WorkerMessage {
+    Lines(RowOrigin, Vec<u8>),
     /// A part has been read. If it has records, this has a line of the last one for each of [`ENDINGS`].
-    End(Origin, PartEnd, Option<Vec<u8>>),
+    End(RowOrigin, PartEnd, Option<Vec<u8>>),
     Failed(Error),
     Finished,
 }
 
 #[derive(Clone)]
-pub struct Origin {
-    pub table: Arc<Table>,
+pub struct RowOrigin {
+    pub table: Arc<SnapshotTable>,
     /// The end of the block that the ordinals are from.
     pub reserved: u64,
 }
@@ -33,12 +33,12 @@ pub struct Origin {
 pub struct PartEnd {
     pub number: u64,
     pub is_last: bool,
-    pub progress: Option<Progress>,
+    pub progress: Option<TableProgress>,
 }
 
 /// A part that has been read, with the number of the snapshot that it was read under.
 struct Ended {
-    table: Arc<Table>,
+    table: Arc<SnapshotTable>,
     snapshot: u32,
     end: PartEnd,
 }
@@ -62,7 +62,7 @@ pub struct Merge {
     is_parallel: bool,
     due: VecDeque<Due>,
     held: Option<(Ended, Vec<u8>)>,
-    cut: Option<Arc<Cut>>,
+    cut: Option<Arc<SnapshotCut>>,
     /// Whether the stream has yet to reach the cut. It must not pass the held row, so it waits for the next record.
     is_behind: bool,
     snapshot: u32,
@@ -81,18 +81,18 @@ impl Merge {
         self.is_finished
     }
 
-    pub fn add(&mut self, message: Message) -> Result<()> {
-        if let Message::Lines(origin, _) | Message::End(origin, ..) = &message
+    pub fn add(&mut self, message: WorkerMessage) -> Result<()> {
+        if let WorkerMessage::Lines(origin, _) | WorkerMessage::End(origin, ..) = &message
             && origin.table.cut.as_ref().map(Arc::as_ptr) != self.cut.as_ref().map(Arc::as_ptr)
         {
             (self.cut, self.is_behind, self.snapshot) = (origin.table.cut.clone(), true, self.snapshot + 1);
         }
         match message {
-            Message::Lines(origin, lines) => {
+            WorkerMessage::Lines(origin, lines) => {
                 self.make_way(Some(&origin));
                 self.due.push_back(Due::Step(Step::Send(lines)));
             }
-            Message::End(origin, end, endings) => {
+            WorkerMessage::End(origin, end, endings) => {
                 let ended = Ended { table: Arc::clone(&origin.table), snapshot: self.snapshot, end };
                 match endings {
                     Some(endings) if memchr::memchr_iter(b'\n', &endings).count() != ENDINGS.len() => {
@@ -105,8 +105,8 @@ impl Merge {
                     None => self.due.push_back(Due::Sent(ended)),
                 }
             }
-            Message::Failed(error) => return Err(error),
-            Message::Finished => {
+            WorkerMessage::Failed(error) => return Err(error),
+            WorkerMessage::Finished => {
                 self.make_way(None);
                 self.is_finished = true;
             }
@@ -133,7 +133,7 @@ impl Merge {
     }
 
     /// Makes due what must come before a record from `next`, or before the end.
-    fn make_way(&mut self, next: Option<&Origin>) {
+    fn make_way(&mut self, next: Option<&RowOrigin>) {
         if let Some((ended, endings)) = self.held.take() {
             let follows = match next {
                 None => Neighbour::Nothing,

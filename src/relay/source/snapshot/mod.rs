@@ -22,12 +22,12 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, bounded};
 
-pub use self::cut::Cut;
-use self::merge::{Merge, Message};
+pub use self::cut::SnapshotCut;
+use self::merge::{Merge, WorkerMessage};
 use self::rounds::Rounds;
 pub use self::state::LoadState;
 use self::whole::WholeSnapshot;
-use self::worker::Shared;
+use self::worker::SharedLoad;
 use super::SourceConfig;
 use super::tables::{CapturedTable, TableReader};
 use crate::error::{Error, Result};
@@ -83,7 +83,7 @@ pub enum Step {
     /// The state has advanced, and is worth storing.
     Advanced,
     /// Send the stream's transactions that this sees. The rows that follow show them.
-    Stream(Arc<Cut>),
+    Stream(Arc<SnapshotCut>),
 }
 
 /// Takes over a snapshot that a slot has exported. The exporting connection is free again afterwards.
@@ -118,7 +118,7 @@ struct PartedSnapshot {
     connection: Option<Connection>,
     /// From then until its first step. No table is locked while the stream catches up.
     rounds: Option<Rounds>,
-    messages: Receiver<Message>,
+    messages: Receiver<WorkerMessage>,
     merge: Merge,
     /// Ends the threads.
     abort: StopHandle,
@@ -144,7 +144,7 @@ impl Snapshot for PartedSnapshot {
 
         let (sender, messages) = bounded(2);
         connection.interrupt_on(&self.abort);
-        let shared = Shared::new(&self.config, Arc::clone(&self.reader), sender, &self.abort, state);
+        let shared = SharedLoad::new(&self.config, Arc::clone(&self.reader), sender, &self.abort, state);
         self.rounds = Some(Rounds { shared, connection, lsn: self.lsn, tables, earlier: state.clone() });
         self.messages = messages;
         Ok(rows)

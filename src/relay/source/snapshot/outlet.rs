@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use tracing::warn;
 use wal2cdc_core::snapshot::ENDINGS;
 
-use super::merge::Origin;
-use super::worker::{Shared, aborted};
+use super::merge::RowOrigin;
+use super::worker::{SharedLoad, aborted};
 use crate::error::{Error, Result};
 
 /// Lines are passed on in pieces of about this size.
@@ -21,8 +21,8 @@ const MAX_SPOOL_BYTES: u64 = 256 << 20;
 const LAST_PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Outlet<'a> {
-    shared: &'a Shared,
-    origin: &'a Origin,
+    shared: &'a SharedLoad,
+    origin: &'a RowOrigin,
     /// When to stop waiting for the sink. A part without a bound waits anew for each piece.
     deadline: Option<Instant>,
     /// Whole lines. The last ones are kept back, since they may be the part's endings.
@@ -33,7 +33,7 @@ pub struct Outlet<'a> {
 }
 
 impl<'a> Outlet<'a> {
-    pub fn new(shared: &'a Shared, origin: &'a Origin, is_bounded: bool) -> Self {
+    pub fn new(shared: &'a SharedLoad, origin: &'a RowOrigin, is_bounded: bool) -> Self {
         let deadline = is_bounded.then(|| Instant::now() + PATIENCE);
         Self { shared, origin, deadline, lines: Vec::new(), spool: None, line_count: 0, bytes: 0 }
     }

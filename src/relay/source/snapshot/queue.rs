@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
 use super::MOMENT;
-use super::table::{Cursor, Table};
+use super::table::{SnapshotTable, TableCursor};
 use crate::error::Error;
 use crate::lsn::Lsn;
 use crate::stop::StopHandle;
@@ -19,11 +19,11 @@ const MAX_ROWS: u64 = 50_000;
 
 /// A table that was truncated, rewritten, renamed or replaced after the snapshot was taken.
 pub struct Overtaken {
-    pub table: Arc<Table>,
+    pub table: Arc<SnapshotTable>,
     pub cause: Error,
 }
 
-pub struct Queue {
+pub struct WorkQueue {
     /// The snapshot's position.
     pub lsn: Lsn,
     threads: u64,
@@ -33,15 +33,15 @@ pub struct Queue {
 }
 
 struct State {
-    cursors: VecDeque<Cursor>,
+    cursors: VecDeque<TableCursor>,
     /// The cursors that threads have taken to cut a part off.
     lent: usize,
     rows_read: u64,
     overtaken: Vec<Overtaken>,
 }
 
-impl Queue {
-    pub fn new(cursors: VecDeque<Cursor>, lsn: Lsn, threads: usize) -> Self {
+impl WorkQueue {
+    pub fn new(cursors: VecDeque<TableCursor>, lsn: Lsn, threads: usize) -> Self {
         Self {
             lsn,
             threads: threads as u64,
@@ -54,8 +54,8 @@ impl Queue {
     /// Lends the first table that is narrow enough for the thread of this number. `None` when none is left.
     ///
     /// Only thread 0 gets one before `is_open`.
-    pub fn take(&self, thread: usize, is_open: impl Fn() -> bool, abort: &StopHandle) -> Option<Cursor> {
-        let fits = |cursor: &Cursor| {
+    pub fn take(&self, thread: usize, is_open: impl Fn() -> bool, abort: &StopHandle) -> Option<TableCursor> {
+        let fits = |cursor: &TableCursor| {
             cursor.table.width() * RECORDS_PER_THREAD * (thread as u64 + 1) <= RECORD_MEMORY
         };
         let mut state = self.state();
@@ -72,7 +72,7 @@ impl Queue {
     }
 
     /// Ends a loan, with what is left of the table.
-    pub fn give_back(&self, rest: Option<Cursor>) {
+    pub fn give_back(&self, rest: Option<TableCursor>) {
         let mut state = self.state();
         state.lent -= 1;
         if let Some(rest) = rest.filter(|rest| !state.is_overtaken(&rest.table)) {
@@ -92,7 +92,7 @@ impl Queue {
     }
 
     /// Gives a table up for this snapshot.
-    pub fn note_overtaken(&self, table: &Arc<Table>, cause: Error) {
+    pub fn note_overtaken(&self, table: &Arc<SnapshotTable>, cause: Error) {
         let mut state = self.state();
         if !state.is_overtaken(table) {
             state.cursors.retain(|cursor| cursor.table.oid() != table.oid());
@@ -110,7 +110,7 @@ impl Queue {
 }
 
 impl State {
-    fn is_overtaken(&self, table: &Table) -> bool {
+    fn is_overtaken(&self, table: &SnapshotTable) -> bool {
         self.overtaken.iter().any(|overtaken| overtaken.table.oid() == table.oid())
     }
 }

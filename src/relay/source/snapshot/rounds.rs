@@ -10,11 +10,11 @@ use std::thread;
 use postgres_protocol::escape::escape_literal;
 use tracing::{info, warn};
 
-use super::cut::{Cut, settle};
-use super::queue::{Overtaken, Queue};
+use super::cut::{SnapshotCut, settle};
+use super::queue::{Overtaken, WorkQueue};
 use super::state::LoadState;
-use super::table::{Cursor, Table, measure};
-use super::worker::{Shared, Worker, aborted};
+use super::table::{SnapshotTable, TableCursor, measure};
+use super::worker::{SharedLoad, Worker, aborted};
 use crate::error::{Error, INSUFFICIENT_PRIVILEGE, Result};
 use crate::lsn::Lsn;
 use crate::postgres::{Connection, Mode};
@@ -26,10 +26,10 @@ const MAX_ROUNDS: usize = 20;
 
 /// A load that has been planned. `connection` has its snapshot.
 pub struct Rounds {
-    pub shared: Shared,
+    pub shared: SharedLoad,
     pub connection: Connection,
     pub lsn: Lsn,
-    pub tables: Vec<Arc<Table>>,
+    pub tables: Vec<Arc<SnapshotTable>>,
     pub earlier: LoadState,
 }
 
@@ -40,7 +40,7 @@ impl Rounds {
         for table in tables.into_iter().filter(|table| !earlier.is_done(table.oid())) {
             let progress = earlier.progress(table.oid()).cloned();
             progress.iter().for_each(|_| shared.note_begun(&table));
-            cursors.push(Cursor::in_parts(table, progress));
+            cursors.push(TableCursor::in_parts(table, progress));
         }
         let mut leader = Leader { shared: &shared, worker: Worker::new(&shared, connection, 0), known };
         let outcome = leader.read_in_parts(cursors, lsn).and_then(|overtaken| leader.read_again(overtaken));
@@ -51,7 +51,7 @@ impl Rounds {
 
 /// The first thread, whose snapshots the others import.
 struct Leader<'a> {
-    shared: &'a Shared,
+    shared: &'a SharedLoad,
     worker: Worker<'a>,
     /// The tables that any snapshot has listed.
     known: HashSet<u32>,
@@ -59,7 +59,7 @@ struct Leader<'a> {
 
 impl Leader<'_> {
     /// Reads tables under the snapshot of its transaction, and ends that.
-    fn read_in_parts(&mut self, cursors: Vec<Cursor>, lsn: Lsn) -> Result<Vec<Overtaken>> {
+    fn read_in_parts(&mut self, cursors: Vec<TableCursor>, lsn: Lsn) -> Result<Vec<Overtaken>> {
         let shared = self.shared;
         let are_small = cursors.iter().all(|cursor| cursor.table.is_small);
         let threads = if are_small { shared.threads.min(cursors.len()) } else { shared.threads };
@@ -67,7 +67,7 @@ impl Leader<'_> {
         if threads > 1 {
             snapshot = self.worker.connection.query_one("SELECT pg_catalog.pg_export_snapshot()")?.get(0)?;
         }
-        let queue = Queue::new(cursors.into(), lsn, threads.max(1));
+        let queue = WorkQueue::new(cursors.into(), lsn, threads.max(1));
         thread::scope(|scope| {
             let (queue, snapshot) = (&queue, &snapshot);
             for number in 1..threads {
@@ -101,7 +101,7 @@ impl Leader<'_> {
             overtaken.clear();
             if round == 1 {
                 let (lsn, tables) = self.take_snapshot(tables, false, &mut overtaken)?;
-                let cursors = tables.into_iter().map(|table| Cursor::in_parts(table, None)).collect();
+                let cursors = tables.into_iter().map(|table| TableCursor::in_parts(table, None)).collect();
                 overtaken.extend(self.read_in_parts(cursors, lsn)?);
             } else {
                 tables.into_iter().try_for_each(|table| self.read_locked(table, &mut overtaken))?;
@@ -139,7 +139,7 @@ impl Leader<'_> {
         tables: Vec<CapturedTable>,
         with_lock: bool,
         overtaken: &mut Vec<Overtaken>,
-    ) -> Result<(Lsn, Vec<Arc<Table>>)> {
+    ) -> Result<(Lsn, Vec<Arc<SnapshotTable>>)> {
         let connection = &mut self.worker.connection;
         let oids: Vec<_> = tables.iter().map(|table| table.oid).collect();
         let from = settle(connection, &oids, &self.shared.abort)?;
@@ -154,7 +154,7 @@ impl Leader<'_> {
                 locked => locked?,
             }
         }
-        let cut = Arc::new(Cut::take(connection, from)?);
+        let cut = Arc::new(SnapshotCut::take(connection, from)?);
         let (tables, gone): (Vec<_>, Vec<_>) =
             measure(connection, tables, Some(cut))?.into_iter().partition(|table| table.exists);
         let cause = Error::transient("it was dropped or replaced");
@@ -165,7 +165,7 @@ impl Leader<'_> {
     fn read_locked(&mut self, table: CapturedTable, overtaken: &mut Vec<Overtaken>) -> Result<()> {
         let (lsn, mut tables) = self.take_snapshot(vec![table], true, overtaken)?;
         if let Some(table) = tables.pop() {
-            let range = Cursor::whole(Arc::clone(&table)).advance(&mut self.worker.connection, 0)?;
+            let range = TableCursor::whole(Arc::clone(&table)).advance(&mut self.worker.connection, 0)?;
             match self.worker.read(&range, lsn, "ROLLBACK") {
                 Err(cause) if is_overtaken(&cause) => overtaken.push(Overtaken { table, cause }),
                 read => return read.map(drop),
@@ -176,7 +176,7 @@ impl Leader<'_> {
 }
 
 /// Reads parts beside the leader, if a connection can be had.
-fn help(shared: &Shared, queue: &Queue, snapshot: &str, number: usize) {
+fn help(shared: &SharedLoad, queue: &WorkQueue, snapshot: &str, number: usize) {
     let _guard = FailOnPanic(shared);
     let connect = || {
         let mut connection = Connection::open(&shared.database, Mode::Sql)?;
@@ -196,7 +196,7 @@ fn help(shared: &Shared, queue: &Queue, snapshot: &str, number: usize) {
 }
 
 /// Keeps the other threads from waiting for one that has panicked.
-struct FailOnPanic<'a>(&'a Shared);
+struct FailOnPanic<'a>(&'a SharedLoad);
 
 impl Drop for FailOnPanic<'_> {
     fn drop(&mut self) {

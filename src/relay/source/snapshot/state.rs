@@ -28,12 +28,12 @@ pub struct LoadState {
     #[serde(skip_serializing_if = "is_default")]
     done: BTreeMap<u32, u32>,
     #[serde(skip_serializing_if = "is_default")]
-    begun: BTreeMap<u32, Progress>,
+    begun: BTreeMap<u32, TableProgress>,
 }
 
 /// How far a table has been sent.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Progress {
+pub(super) struct TableProgress {
     pub version: u32,
     /// The index whose rows have been sent up to and with `until`.
     pub index: u32,
@@ -95,11 +95,11 @@ impl LoadState {
         self.done.contains_key(&table)
     }
 
-    pub(super) fn progress(&self, table: u32) -> Option<&Progress> {
+    pub(super) fn progress(&self, table: u32) -> Option<&TableProgress> {
         self.begun.get(&table)
     }
 
-    pub(super) fn note_progress(&mut self, table: u32, progress: Progress) {
+    pub(super) fn note_progress(&mut self, table: u32, progress: TableProgress) {
         self.begun.insert(table, progress);
     }
 

@@ -9,8 +9,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use wal2cdc_core::transform::Delivery;
 
-use super::Cut;
-use super::state::Progress;
+use super::SnapshotCut;
+use super::state::TableProgress;
 use crate::error::Result;
 use crate::postgres::Connection;
 use crate::source::tables::keys::{Bound, Key};
@@ -43,10 +43,10 @@ const MEASURES: &str = "
     LEFT JOIN pg_catalog.pg_class c ON c.oid = listed.id ORDER BY listed.place";
 
 /// A table under one snapshot.
-pub struct Table {
+pub struct SnapshotTable {
     pub captured: CapturedTable,
     /// Where the stream meets the snapshot, unless that is the load's first.
-    pub cut: Option<Arc<Cut>>,
+    pub cut: Option<Arc<SnapshotCut>>,
     /// Whether the snapshot sees it.
     pub exists: bool,
     /// See [`CapturedTable::version`].
@@ -72,14 +72,14 @@ pub struct Table {
 pub fn measure(
     connection: &mut Connection,
     tables: Vec<CapturedTable>,
-    cut: Option<Arc<Cut>>,
-) -> Result<Vec<Arc<Table>>> {
+    cut: Option<Arc<SnapshotCut>>,
+) -> Result<Vec<Arc<SnapshotTable>>> {
     let oids = tables.iter().map(|table| table.oid.to_string()).collect::<Vec<_>>().join(",");
     let rows = connection.query(&MEASURES.replace("$tables", &oids))?;
     let described = tables.into_iter().zip(&rows).map(|(captured, row)| {
         let (file, bytes, toast): (Option<u32>, u64, u64) = (row.get(0)?, row.get(2)?, row.get(4)?);
         let loses_toast = toast > 0 && !row.get::<bool>(7)?;
-        Ok(Arc::new(Table {
+        Ok(Arc::new(SnapshotTable {
             cut: cut.clone(),
             exists: file.is_some(),
             version: captured.version(file.unwrap_or(0)),
@@ -99,7 +99,7 @@ pub fn measure(
     described.collect()
 }
 
-impl Table {
+impl SnapshotTable {
     pub fn oid(&self) -> u32 {
         self.captured.oid
     }
@@ -123,13 +123,13 @@ impl Table {
 
 /// One part of a table.
 pub struct Range {
-    pub table: Arc<Table>,
+    pub table: Arc<SnapshotTable>,
     /// Counts the table's parts from 0.
     pub number: u64,
     pub is_last: bool,
     pub filter: Option<String>,
     /// What can be stored once this part and those before it have been sent.
-    pub progress: Option<Progress>,
+    pub progress: Option<TableProgress>,
     /// The rows or pages that it spans. `None` if it has no end.
     units: Option<u64>,
 }
@@ -149,10 +149,10 @@ impl Range {
 }
 
 /// What is left of a table.
-pub struct Cursor {
-    pub table: Arc<Table>,
+pub struct TableCursor {
+    pub table: Arc<SnapshotTable>,
     /// How far an earlier attempt got.
-    earlier: Option<Progress>,
+    earlier: Option<TableProgress>,
     number: u64,
     next: Next,
 }
@@ -164,13 +164,13 @@ enum Next {
     Pages { from: u64, filter: Option<String> },
 }
 
-impl Cursor {
-    pub fn in_parts(table: Arc<Table>, earlier: Option<Progress>) -> Self {
+impl TableCursor {
+    pub fn in_parts(table: Arc<SnapshotTable>, earlier: Option<TableProgress>) -> Self {
         let is_divided = table.is_divisible && !table.is_small;
         Self { table, earlier, number: 0, next: if is_divided { Next::Unplanned } else { Next::Whole } }
     }
 
-    pub fn whole(table: Arc<Table>) -> Self {
+    pub fn whole(table: Arc<SnapshotTable>) -> Self {
         Self { table, earlier: None, number: 0, next: Next::Whole }
     }
 
@@ -195,7 +195,7 @@ impl Cursor {
                     *after = Some(until.clone());
                     let since = self.earlier.as_ref().map_or(table.xmin, |earlier| earlier.since);
                     let progress =
-                        Progress { version: table.version, index: key.index, until, rows: *rows, since };
+                        TableProgress { version: table.version, index: key.index, until, rows: *rows, since };
                     (range.progress, range.units, range.is_last) = (Some(progress), Some(size), false);
                 } else if let Some(earlier) = self.earlier.as_ref().filter(|_| table.has_partial_moves) {
                     self.next = Next::Pages { from: 0, filter: Some(moved_rows(key, earlier)) };
@@ -248,7 +248,7 @@ fn boundary(
 /// Gives the filter for the rows that may have moved into the ranges of earlier attempts since those were read.
 ///
 /// The stream has not given all values of such a row, and no snapshot has sent it.
-fn moved_rows(key: &Key, earlier: &Progress) -> String {
+fn moved_rows(key: &Key, earlier: &TableProgress) -> String {
     let sent = key.range(None, Some(&earlier.until)).unwrap_or_default();
     format!("{} AND ({sent}) IS TRUE", changed_since(earlier.since))
 }

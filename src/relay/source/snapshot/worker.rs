@@ -10,11 +10,11 @@ use crossbeam_channel::{SendTimeoutError, Sender};
 use wal2cdc_core::snapshot::{ENDINGS, Neighbour};
 
 use super::MOMENT;
-use super::merge::{Message, Origin, PartEnd};
+use super::merge::{PartEnd, RowOrigin, WorkerMessage};
 use super::outlet::Outlet;
-use super::queue::Queue;
+use super::queue::WorkQueue;
 use super::state::{LoadState, ORDINAL_BLOCK};
-use super::table::{Range, Table};
+use super::table::{Range, SnapshotTable};
 use crate::error::{Error, LOCK_NOT_AVAILABLE, Result};
 use crate::lsn::Lsn;
 use crate::postgres::{Connection, Database};
@@ -28,13 +28,13 @@ const SETTINGS: &str = "SET LOCAL enable_seqscan = off; SET LOCAL jit = off; \
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
 /// What all threads of a load have in common.
-pub struct Shared {
+pub struct SharedLoad {
     pub database: Database,
     pub threads: usize,
     pub reader: Arc<dyn TableReader>,
     pub abort: StopHandle,
     pub spool_warning: Once,
-    messages: Sender<Message>,
+    messages: Sender<WorkerMessage>,
     failure: OnceLock<Error>,
     /// Where the next block of ordinals starts.
     next_block: AtomicU64,
@@ -48,11 +48,11 @@ pub fn aborted() -> Error {
     Error::transient("the snapshot was broken off")
 }
 
-impl Shared {
+impl SharedLoad {
     pub fn new(
         config: &SourceConfig,
         reader: Arc<dyn TableReader>,
-        messages: Sender<Message>,
+        messages: Sender<WorkerMessage>,
         abort: &StopHandle,
         state: &LoadState,
     ) -> Self {
@@ -71,7 +71,7 @@ impl Shared {
     }
 
     /// Gives the message back if the sink has not taken it by the deadline.
-    fn send(&self, mut message: Message, deadline: Option<Instant>) -> Result<Option<Message>> {
+    fn send(&self, mut message: WorkerMessage, deadline: Option<Instant>) -> Result<Option<WorkerMessage>> {
         while !self.abort.is_requested() {
             let is_late = deadline.is_some_and(|deadline| Instant::now() >= deadline);
             match self.messages.send_timeout(message, if is_late { Duration::ZERO } else { MOMENT }) {
@@ -87,11 +87,13 @@ impl Shared {
     /// Gives the lines back if the sink has not taken them by the deadline.
     pub fn send_lines(
         &self,
-        origin: &Origin,
+        origin: &RowOrigin,
         lines: Vec<u8>,
         deadline: Option<Instant>,
     ) -> Result<Option<Vec<u8>>> {
-        if let Some(Message::Lines(_, unsent)) = self.send(Message::Lines(origin.clone(), lines), deadline)? {
+        if let Some(WorkerMessage::Lines(_, unsent)) =
+            self.send(WorkerMessage::Lines(origin.clone(), lines), deadline)?
+        {
             return Ok(Some(unsent));
         }
         self.note_begun(&origin.table);
@@ -107,16 +109,16 @@ impl Shared {
     /// Sends the last message. It may wait for the sink, so the connections must be closed.
     pub fn finish(self, outcome: Result<()>) {
         let failure = self.failure.into_inner().or(outcome.err());
-        let _ = self.messages.send(failure.map_or(Message::Finished, Message::Failed));
+        let _ = self.messages.send(failure.map_or(WorkerMessage::Finished, WorkerMessage::Failed));
     }
 
-    pub fn note_begun(&self, table: &Table) {
+    pub fn note_begun(&self, table: &SnapshotTable) {
         self.begun_tables().insert(sql_name(&table.captured.event_name));
         self.has_begun.store(true, SeqCst);
     }
 
     /// What precedes the first row of a table's next part.
-    fn before(&self, table: &Table) -> Neighbour {
+    fn before(&self, table: &SnapshotTable) -> Neighbour {
         if !self.has_begun.load(SeqCst) {
             Neighbour::Nothing
         } else if self.begun_tables().contains(&sql_name(&table.captured.event_name)) {
@@ -132,7 +134,7 @@ impl Shared {
 }
 
 pub struct Worker<'a> {
-    shared: &'a Shared,
+    shared: &'a SharedLoad,
     pub connection: Connection,
     /// Counts the threads from 0.
     number: usize,
@@ -142,13 +144,13 @@ pub struct Worker<'a> {
 }
 
 impl<'a> Worker<'a> {
-    pub fn new(shared: &'a Shared, connection: Connection, number: usize) -> Self {
+    pub fn new(shared: &'a SharedLoad, connection: Connection, number: usize) -> Self {
         let ordinal = shared.next_block.fetch_add(ORDINAL_BLOCK, SeqCst);
         Self { shared, connection, number, ordinal, reserved: ordinal + ORDINAL_BLOCK }
     }
 
     /// Reads parts until the queue is empty. It locks one table at a time, and only for one part.
-    pub fn work(&mut self, queue: &Queue) -> Result<()> {
+    pub fn work(&mut self, queue: &WorkQueue) -> Result<()> {
         let shared = self.shared;
         self.connection.execute(&format!("{SETTINGS}; SAVEPOINT part"))?;
         while let Some(mut cursor) = queue.take(self.number, || shared.has_begun.load(SeqCst), &shared.abort)
@@ -168,8 +170,8 @@ impl<'a> Worker<'a> {
     /// Tries again while the table is locked. `None` if it has been overtaken.
     fn persist<T>(
         &mut self,
-        queue: &Queue,
-        table: &Arc<Table>,
+        queue: &WorkQueue,
+        table: &Arc<SnapshotTable>,
         mut attempt: impl FnMut(&mut Self) -> Result<T>,
     ) -> Result<Option<T>> {
         let (ordinal, mut pause) = (self.ordinal, MOMENT);
@@ -203,7 +205,7 @@ impl<'a> Worker<'a> {
             ordinal: self.ordinal,
             checks_fingerprint: false,
         };
-        let origin = Origin { table: Arc::clone(table), reserved: self.reserved };
+        let origin = RowOrigin { table: Arc::clone(table), reserved: self.reserved };
         let mut outlet = Outlet::new(shared, &origin, range.is_bounded());
         let read = shared.reader.read(&mut self.connection, &part, &mut |lines| outlet.add(&lines));
         self.ordinal += outlet.line_count;
@@ -214,7 +216,7 @@ impl<'a> Worker<'a> {
         let endings = outlet.finish()?;
         let has_rows = endings.is_some();
         let end = PartEnd { number: range.number, is_last: range.is_last, progress: range.progress.clone() };
-        shared.send(Message::End(origin, end, endings), None)?;
+        shared.send(WorkerMessage::End(origin, end, endings), None)?;
         if has_rows {
             self.ordinal -= ENDINGS.len() as u64 - 1;
             shared.note_begun(table);

@@ -89,11 +89,11 @@ pub struct Report {
     /// `None` while it waits for its turn.
     pub progress: Option<String>,
     pub notes: Vec<String>,
-    pub outcome: Option<Outcome>,
+    pub outcome: Option<RequestOutcome>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub enum Outcome {
+pub enum RequestOutcome {
     /// The sink has committed them.
     Sent {
         rows: u64,

@@ -8,7 +8,7 @@ use crate::config::TablePattern;
 const MAX_PATTERNS: usize = 2000;
 
 #[derive(Debug, PartialEq)]
-pub enum Message {
+pub enum SignalMessage {
     Execute {
         tables: Vec<String>,
         conditions: Vec<Condition>,
@@ -42,7 +42,7 @@ struct Data {
     message: Option<String>,
 }
 
-impl Message {
+impl SignalMessage {
     /// The error says what is wrong, and quotes nothing that could be a condition.
     pub fn parse(kind: &str, data: &str) -> Result<Self, String> {
         let data = || match data.trim() {
@@ -132,7 +132,7 @@ mod tests {
         ] {
             let data =
                 format!(r#"{{"data-collections": ["public.t"], "additional-conditions": {conditions}}}"#);
-            assert!(!Message::parse("execute-snapshot", &data).unwrap_err().contains("ssn"));
+            assert!(!SignalMessage::parse("execute-snapshot", &data).unwrap_err().contains("ssn"));
         }
     }
 }

@@ -14,7 +14,7 @@ use crossbeam_channel::{Receiver, unbounded};
 use serde::{Deserialize, Serialize};
 use tracing::{info, warn};
 
-use self::message::{Condition, Message};
+use self::message::{Condition, SignalMessage};
 pub use self::run::run_next;
 use self::table::SignalRow;
 use super::BackfillState;
@@ -103,36 +103,36 @@ impl SignalState {
         tables.is_empty() || self.pending.iter().map(size).sum::<usize>() <= MAX_PENDING_BYTES
     }
 
-    fn obey(&mut self, row: &SignalRow, message: Message) {
+    fn obey(&mut self, row: &SignalRow, message: SignalMessage) {
         let signal = &row.id;
         match message {
-            Message::Execute { tables, conditions } => {
+            SignalMessage::Execute { tables, conditions } => {
                 info!(signal, tables = tables.join(", "), "a signal asks for a backfill");
                 let (mark, id, conditions) = (row.mark, row.id.clone(), conditions.len());
                 self.pending.push(Pending { mark, id, tables, conditions, ..Pending::default() });
             }
-            Message::Stop { tables } if !self.has_room_to_stop(&tables) => {
+            SignalMessage::Stop { tables } if !self.has_room_to_stop(&tables) => {
                 warn!(
                     signal,
                     hint = "Send one without data-collections.",
                     "a signal is ignored: it stops too many patterns"
                 );
             }
-            Message::Stop { tables } => {
+            SignalMessage::Stop { tables } => {
                 info!(signal, tables = tables.join(", "), "a signal stops the backfills of earlier ones");
                 self.pending.retain(|_| !tables.is_empty());
                 self.pending.iter_mut().for_each(|pending| pending.stopped.extend(tables.clone()));
                 self.is_paused &= !self.pending.is_empty();
             }
-            Message::Pause => {
+            SignalMessage::Pause => {
                 info!(signal, "a signal pauses the backfills of earlier ones");
                 self.is_paused = !self.pending.is_empty();
             }
-            Message::Resume => {
+            SignalMessage::Resume => {
                 info!(signal, "a signal resumes the backfills of earlier ones");
                 self.is_paused = false;
             }
-            Message::Log(text) => info!(signal, "a signal says: {text}"),
+            SignalMessage::Log(text) => info!(signal, "a signal says: {text}"),
         }
     }
 }
@@ -189,8 +189,8 @@ impl Signals {
         let (mut seen, mut is_complete) = (Vec::new(), true);
         for row in rows {
             if !earlier.contains(row.mark) {
-                match Message::parse(&row.kind, &row.data) {
-                    Ok(Message::Execute { .. }) if state.is_full() => {
+                match SignalMessage::parse(&row.kind, &row.data) {
+                    Ok(SignalMessage::Execute { .. }) if state.is_full() => {
                         is_complete = false;
                         continue;
                     }
@@ -200,7 +200,8 @@ impl Signals {
             }
             seen.push(row.mark);
             if state.pending.iter().any(|pending| pending.mark == row.mark)
-                && let Ok(Message::Execute { conditions, .. }) = Message::parse(&row.kind, &row.data)
+                && let Ok(SignalMessage::Execute { conditions, .. }) =
+                    SignalMessage::parse(&row.kind, &row.data)
             {
                 known.insert(row.mark, conditions);
             }

@@ -11,7 +11,7 @@ use crate::config::TablePattern;
 use crate::error::{Error, Result};
 use crate::pipeline::backfill::control::Request;
 use crate::pipeline::backfill::flow::{Flow, Halt, Step, may_pass};
-use crate::pipeline::backfill::survey::Listing;
+use crate::pipeline::backfill::survey::TableListing;
 use crate::pipeline::backfill::{serve, targets};
 use crate::source::tables::CapturedTable;
 
@@ -82,7 +82,7 @@ fn send(flow: &mut Flow, pending: &Pending, conditions: &[Condition], request: &
 }
 
 /// Gives the tables of a signal's present step. A table belongs to the first condition that matches it.
-fn choose(listing: &Listing, pending: &Pending, conditions: &[Condition]) -> Vec<u32> {
+fn choose(listing: &TableListing, pending: &Pending, conditions: &[Condition]) -> Vec<u32> {
     let compile =
         |texts: &[String]| texts.iter().filter_map(|text| TablePattern::new(text)).collect::<Vec<_>>();
     let (asked, stopped) = (compile(&pending.tables), compile(&pending.stopped));

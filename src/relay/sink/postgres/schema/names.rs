@@ -6,7 +6,7 @@ use postgres_protocol::escape::escape_identifier as quoted;
 use tracing::warn;
 
 use super::super::Ddl;
-use super::super::state::{Entry, State};
+use super::super::state::{CopiedTable, State};
 use super::{CopyTable, Statement, run};
 use crate::error::Result;
 use crate::postgres::Connection;
@@ -33,7 +33,7 @@ impl Names<'_> {
         let new = self.wanted.values().filter(|table| !self.state.tables.contains_key(&table.oid));
         let inherited: HashSet<_> = new.map(TableDefinition::sql_name).collect();
         let is_unwanted =
-            |entry: &&Entry| !entry.is_retired && !self.wanted.contains_key(&entry.definition.oid);
+            |entry: &&CopiedTable| !entry.is_retired && !self.wanted.contains_key(&entry.definition.oid);
         for entry in self.state.tables.values().filter(is_unwanted).cloned().collect::<Vec<_>>() {
             let (oid, name) = (entry.definition.oid, entry.definition.sql_name());
             // The rows of one that has been attached go on under its parent's name.
@@ -55,7 +55,7 @@ impl Names<'_> {
                     "the copy keeps table {name} as it is: the source has dropped it, or captures it no longer"
                 );
             }
-            self.state.put_table(self.connection, Entry { is_retired: true, ..entry })?;
+            self.state.put_table(self.connection, CopiedTable { is_retired: true, ..entry })?;
         }
         Ok(())
     }

@@ -56,7 +56,7 @@ pub struct CopyTable {
     /// The statement that drops a foreign key from or to it, if the session cannot turn such keys off.
     foreign_key: Option<String>,
     pub columns: Vec<CopyColumn>,
-    pub indexes: Vec<Index>,
+    pub indexes: Vec<CopyIndex>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -76,7 +76,7 @@ pub struct CopyColumn {
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-pub struct Index {
+pub struct CopyIndex {
     pub name: String,
     pub sql_name: String,
     /// False for a partition's.
@@ -126,7 +126,7 @@ impl CopyTable {
         self.columns.iter().find(|column| column.name == name)
     }
 
-    pub fn primary_key(&self) -> Option<&Index> {
+    pub fn primary_key(&self) -> Option<&CopyIndex> {
         self.indexes.iter().find(|index| index.is_primary && index.is_own)
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use postgres_protocol::escape::{escape_identifier as quoted, escape_literal};
 use tracing::info;
 
-use super::super::session::{Session, connect};
+use super::super::session::{CopySession, connect};
 use super::super::state::State;
 use super::super::{Ddl, PostgresConfig};
 use super::names::spare_name;
@@ -158,7 +158,7 @@ fn old_labels(old: Option<&TypeDefinition>) -> &Labels {
 /// If the session's open transaction is in the way, it is given up.
 pub fn add_labels(
     config: &PostgresConfig,
-    session: &mut Session,
+    session: &mut CopySession,
     known: &Types,
     wanted: &Types,
 ) -> Result<()> {

@@ -4,7 +4,7 @@ use std::iter::repeat_n;
 
 use super::super::schema::{CopyColumn, list};
 use super::arrays::Arrays;
-use super::changes::{Changes, Pending};
+use super::changes::{Changes, PendingRow};
 use super::mapping::{Layout, Matching};
 use super::values::{Value, Values, write_line};
 use super::writer::{Command, IfFewer};
@@ -120,12 +120,12 @@ impl KeyedWriter<'_> {
 
     /// Gives each row's old key, its values, and in `lacks` a 1 for each that is unchanged. Also gives the SQL for each
     /// column's new value, in which `kept` names the copy's own.
-    fn arrays(&self, rows: &[&Pending], kept: impl Fn(usize) -> String) -> (Arrays, Vec<String>) {
+    fn arrays(&self, rows: &[&PendingRow], kept: impl Fn(usize) -> String) -> (Arrays, Vec<String>) {
         let width = self.layout.columns.len();
         let mut arrays =
             Arrays::new(numbered("k", self.key.len()).chain(numbered("c", width)).chain(["lacks".into()]));
         let mut is_ever_lacking = vec![false; width];
-        for Pending { origin, row, .. } in rows {
+        for PendingRow { origin, row, .. } in rows {
             let mut lacks = Value::Null;
             if !row.is_whole() {
                 let marks: Vec<_> = row.iter().map(|value| value == Value::Unchanged).collect();
@@ -148,7 +148,7 @@ impl KeyedWriter<'_> {
     }
 
     /// Deletes all the rows before it inserts any again. One that the copy lacks is inserted if it is whole.
-    fn replace(&mut self, rows: &[&Pending]) {
+    fn replace(&mut self, rows: &[&PendingRow]) {
         if rows.is_empty() {
             return;
         }
@@ -180,7 +180,7 @@ impl KeyedWriter<'_> {
         self.commands.push(arrays.change(sql, rows.len() as u64, IfFewer::Fail));
     }
 
-    fn update(&mut self, rows: &[&Pending]) {
+    fn update(&mut self, rows: &[&PendingRow]) {
         let layout = self.layout;
         let changeable: Vec<_> = layout.written().filter(|(index, _)| !self.key.contains(index)).collect();
         if rows.is_empty() || changeable.is_empty() {
@@ -209,7 +209,7 @@ impl KeyedWriter<'_> {
 }
 
 /// Deletes as many of each row's equals as its count says. Their text is compared, since some types have no equality.
-fn delete_equal(layout: &Layout, indexed: &[usize], rows: &[Pending]) -> Option<Command> {
+fn delete_equal(layout: &Layout, indexed: &[usize], rows: &[PendingRow]) -> Option<Command> {
     let mut arrays = Arrays::new(numbered("c", layout.columns.len()).chain(["wanted".into()]));
     let mut expected = 0;
     for pending in rows.iter().filter(|pending| pending.count < 0) {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::event::Operation;
+use super::event::RowOperation;
 use super::mapping::{Layout, Matching};
 use super::values::{Value, Values};
 
@@ -18,7 +18,7 @@ pub enum Outcome {
 }
 
 /// A row as it is to be.
-pub struct Pending {
+pub struct PendingRow {
     /// The key under which the copy has it. `None` for a new row.
     pub origin: Option<Values>,
     pub row: Values,
@@ -33,7 +33,7 @@ pub struct Changes {
     pub is_emptied: bool,
     pub deleted: Vec<Values>,
     /// In the order of the stream, which keeps neighbouring keys together.
-    pub rows: Vec<Pending>,
+    pub rows: Vec<PendingRow>,
     /// The place of each key's row. Without a key, that of each whole row.
     places: HashMap<Values, usize>,
 }
@@ -59,28 +59,28 @@ impl Changes {
             && self.rows.iter().any(|row| row.count < 0)
     }
 
-    pub fn add(&mut self, operation: Operation, old: Option<&[Value]>, new: Option<&[Value]>) -> Outcome {
+    pub fn add(&mut self, operation: RowOperation, old: Option<&[Value]>, new: Option<&[Value]>) -> Outcome {
         let layout = Arc::clone(&self.layout);
         let is_whole = |row: &[Value]| layout.written().all(|(index, _)| row[index] != Value::Unchanged);
         match (operation, &layout.matching, new) {
-            (Operation::Truncate, ..) => *self = Self { is_emptied: true, ..Self::new(&layout) },
-            (Operation::Insert, _, new) if !new.is_some_and(is_whole) => {
+            (RowOperation::Truncate, ..) => *self = Self { is_emptied: true, ..Self::new(&layout) },
+            (RowOperation::Insert, _, new) if !new.is_some_and(is_whole) => {
                 return Outcome::Unknown("a new row lacks a value");
             }
             (_, Matching::Key { key, is_unique }, _) => {
                 let key_of = |row: &[Value]| Values::pack(key.iter().map(|&index| &row[index]));
-                let from = old.or(new).filter(|_| operation != Operation::Insert).map(key_of);
+                let from = old.or(new).filter(|_| operation != RowOperation::Insert).map(key_of);
                 return self.add_by_key(from, new.map(|row| (key_of(row), row)), *is_unique);
             }
-            (Operation::Insert, Matching::Nothing, Some(new)) => {
+            (RowOperation::Insert, Matching::Nothing, Some(new)) => {
                 self.push(None, Values::pack(new.iter()), false)
             }
             (_, Matching::Row { .. }, _)
-                if (old.is_some() || operation == Operation::Insert)
+                if (old.is_some() || operation == RowOperation::Insert)
                     && old.into_iter().chain(new).all(is_whole) =>
             {
                 old.into_iter()
-                    .filter(|_| operation != Operation::Insert)
+                    .filter(|_| operation != RowOperation::Insert)
                     .for_each(|row| self.count(row, -1));
                 new.into_iter().for_each(|row| self.count(row, 1));
             }
@@ -94,14 +94,14 @@ impl Changes {
     }
 
     fn push(&mut self, origin: Option<Values>, row: Values, is_moved: bool) {
-        self.rows.push(Pending { origin, row, is_moved, count: 1 });
+        self.rows.push(PendingRow { origin, row, is_moved, count: 1 });
     }
 
     fn count(&mut self, row: &[Value], change: i64) {
         let (row, next) = (Values::pack(row.iter()), self.rows.len());
         let place = *self.places.entry(row.clone()).or_insert(next);
         if place == next {
-            self.rows.push(Pending { origin: None, row, is_moved: false, count: 0 });
+            self.rows.push(PendingRow { origin: None, row, is_moved: false, count: 0 });
         }
         self.rows[place].count += change;
     }
@@ -136,7 +136,12 @@ impl Changes {
             // A key that is not unique counts as touched.
             if let Some(key) = from.filter(|_| !is_unique) {
                 self.places.insert(key, self.rows.len());
-                self.rows.push(Pending { origin: None, row: Values::default(), is_moved: false, count: 0 });
+                self.rows.push(PendingRow {
+                    origin: None,
+                    row: Values::default(),
+                    is_moved: false,
+                    count: 0,
+                });
             }
             return Outcome::Added;
         };
@@ -208,17 +213,17 @@ mod tests {
                 let outcome = match table.remove(&from) {
                     None => {
                         table.insert(from, step);
-                        sum.add(Operation::Insert, None, Some(&row(from, Some(step))))
+                        sum.add(RowOperation::Insert, None, Some(&row(from, Some(step))))
                     }
                     Some(old) if !table.contains_key(&to) => {
                         table.insert(to, value.unwrap_or(old));
                         sum.add(
-                            Operation::Update,
+                            RowOperation::Update,
                             (from != to).then_some(&row(from, None)),
                             Some(&row(to, value)),
                         )
                     }
-                    Some(_) => sum.add(Operation::Delete, Some(&row(from, None)), None),
+                    Some(_) => sum.add(RowOperation::Delete, Some(&row(from, None)), None),
                 };
                 assert_eq!(outcome, Outcome::Added);
             }
@@ -226,7 +231,7 @@ mod tests {
             for key in sum.deleted.iter().chain(live.clone().flat_map(|pending| &pending.origin)) {
                 assert!(copy.remove(&byte(key, 0).unwrap()).is_some(), "seed {seed}");
             }
-            for Pending { origin, row, .. } in live {
+            for PendingRow { origin, row, .. } in live {
                 let kept = || before[&byte(origin.as_ref().unwrap(), 0).unwrap()];
                 assert_eq!(
                     copy.insert(byte(row, 0).unwrap(), byte(row, 1).unwrap_or_else(kept)),
@@ -241,18 +246,21 @@ mod tests {
     #[test]
     fn rows_that_may_share_a_key_are_never_merged() {
         let mut sum = changes(Matching::Key { key: vec![0], is_unique: false });
-        assert_eq!(sum.add(Operation::Insert, None, Some(&row(1, Some(1)))), Outcome::Added);
-        assert_eq!(sum.add(Operation::Insert, None, Some(&row(1, Some(2)))), Outcome::Added);
-        assert_eq!(sum.add(Operation::Delete, Some(&row(1, None)), None), Outcome::WriteFirst);
+        assert_eq!(sum.add(RowOperation::Insert, None, Some(&row(1, Some(1)))), Outcome::Added);
+        assert_eq!(sum.add(RowOperation::Insert, None, Some(&row(1, Some(2)))), Outcome::Added);
+        assert_eq!(sum.add(RowOperation::Delete, Some(&row(1, None)), None), Outcome::WriteFirst);
     }
 
     #[test]
     fn equal_rows_without_a_key_are_counted() {
         let (mut sum, [one, other]) =
             (changes(Matching::Row { indexed: vec![] }), [row(1, Some(1)), row(1, Some(2))]);
-        sum.add(Operation::Update, Some(&one), Some(&other));
-        sum.add(Operation::Delete, Some(&one), None);
+        sum.add(RowOperation::Update, Some(&one), Some(&other));
+        sum.add(RowOperation::Delete, Some(&one), None);
         assert_eq!(sum.rows.iter().map(|pending| pending.count).collect::<Vec<_>>(), [-2, 1]);
-        assert!(matches!(changes(Matching::Nothing).add(Operation::Delete, None, None), Outcome::Unknown(_)));
+        assert!(matches!(
+            changes(Matching::Nothing).add(RowOperation::Delete, None, None),
+            Outcome::Unknown(_)
+        ));
     }
 }

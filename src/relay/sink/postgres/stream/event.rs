@@ -16,7 +16,7 @@ const OPERATION: &str = r#"],"op":""#;
 static FIND_OPERATION: LazyLock<Finder> = LazyLock::new(|| Finder::new(OPERATION));
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Operation {
+pub enum RowOperation {
     Insert,
     Update,
     Delete,
@@ -28,7 +28,7 @@ pub struct Event<'a> {
     pub owner: u32,
     pub leaf: u32,
     pub relation: &'a str,
-    pub operation: Operation,
+    pub operation: RowOperation,
     pub before: Option<&'a str>,
     pub after: Option<&'a str>,
 }
@@ -48,10 +48,10 @@ impl<'a> Event<'a> {
         let end = FIND_OPERATION.find(text.as_bytes())?;
         let (relation, rest) = (&text[..=end], &text[end + OPERATION.len()..]);
         let operation = match rest.as_bytes().first()? {
-            b'c' | b'r' => Operation::Insert,
-            b'u' => Operation::Update,
-            b'd' => Operation::Delete,
-            b't' => Operation::Truncate,
+            b'c' | b'r' => RowOperation::Insert,
+            b'u' => RowOperation::Update,
+            b'd' => RowOperation::Delete,
+            b't' => RowOperation::Truncate,
             _ => return None,
         };
         let images = rest[1..].strip_prefix(r#"","before":"#)?.strip_suffix('}')?;
@@ -119,7 +119,10 @@ mod tests {
     #[test]
     fn names_and_values_that_look_like_the_layout_do_not_mislead() {
         let event = Event::read(VALUE).unwrap().unwrap();
-        assert_eq!((event.owner, event.operation, event.after), (7, Operation::Update, Some(r#"{"a}":1}"#)));
+        assert_eq!(
+            (event.owner, event.operation, event.after),
+            (7, RowOperation::Update, Some(r#"{"a}":1}"#))
+        );
         assert_eq!(event.describe().unwrap().columns[0].name, r#"],"op":""#);
     }
 

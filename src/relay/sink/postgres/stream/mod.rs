@@ -20,7 +20,7 @@ use foldhash::HashMap;
 use tracing::info;
 
 use self::changes::{Changes, Outcome};
-use self::event::{Event, Notice, Operation};
+use self::event::{Event, Notice, RowOperation};
 use self::mapping::Mapping;
 use super::sink::Open;
 use crate::error::Result;
@@ -36,7 +36,7 @@ const MAPPING_BYTES: usize = 2 << 20;
 const MAX_SCANS: u32 = 4;
 
 #[derive(Default)]
-pub struct Batch {
+pub struct ChangeBatch {
     /// By the text of the table's description.
     mappings: HashMap<Box<str>, Arc<Mapping>>,
     last: Option<(Box<str>, Arc<Mapping>)>,
@@ -48,7 +48,7 @@ pub struct Batch {
     xid: Option<u32>,
 }
 
-impl Batch {
+impl ChangeBatch {
     pub fn forget_mappings(&mut self) {
         (self.mappings, self.last, self.mapping_bytes) = Default::default();
     }
@@ -96,7 +96,7 @@ impl Open {
             let changes = self.batch.changes.entry(table).or_insert_with(|| Changes::new(&mapping.layout));
             let outcome = match event.operation {
                 _ if !changes.has_layout(&mapping.layout) => Outcome::WriteFirst,
-                Operation::Truncate if mapping.is_part => Outcome::Unknown("a partition was truncated"),
+                RowOperation::Truncate if mapping.is_part => Outcome::Unknown("a partition was truncated"),
                 operation => changes.add(operation, old.as_deref(), new.as_deref()),
             };
             match outcome {

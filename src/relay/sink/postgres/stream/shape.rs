@@ -12,7 +12,7 @@ use super::super::schema::columns::{self, NewColumns, keeps_text};
 use super::super::schema::{self, CopyTable, types};
 use super::super::session::{attempt, of_copy};
 use super::super::sink::Open;
-use super::super::state::Entry;
+use super::super::state::CopiedTable;
 use super::mapping::Mapping;
 use crate::error::{Error, Result};
 use crate::postgres::{Connection, precedes};
@@ -167,7 +167,12 @@ impl Open {
         Ok(!found.values().flat_map(|table| &table.linked_by).all(is_earlier))
     }
 
-    fn alter_ahead(&mut self, old: Entry, copy: &CopyTable, relation: &Relation) -> Result<Entry> {
+    fn alter_ahead(
+        &mut self,
+        old: CopiedTable,
+        copy: &CopyTable,
+        relation: &Relation,
+    ) -> Result<CopiedTable> {
         self.write_all()?;
         let changed = || Error::fatal("a migration has changed its columns");
         let found =
@@ -178,7 +183,7 @@ impl Open {
             return Err(changed());
         }
         self.add_types(&wanted)?;
-        let (entry, ddl) = (Entry { definition: new, kept: alteration.kept, ..old }, self.config.ddl);
+        let (entry, ddl) = (CopiedTable { definition: new, kept: alteration.kept, ..old }, self.config.ddl);
         let connection = self.session.transaction()?;
         let alter = |connection: &mut _| {
             schema::run(connection, ddl, &format!("table {}", copy.name), &alteration.statements)

@@ -6,7 +6,7 @@ mod step;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use self::step::{Step, is_settled};
+use self::step::{SyncStep, is_settled};
 use super::hiding::{self, Rules};
 use super::rows::Reading;
 use super::schema::types;
@@ -152,7 +152,7 @@ impl Open {
         &mut self,
         cut: &Cut,
         stop: &StopHandle,
-        work: impl FnOnce(&mut Step) -> Result<T>,
+        work: impl FnOnce(&mut SyncStep) -> Result<T>,
     ) -> Result<T> {
         self.tables.clear();
         self.batch.forget_mappings();
@@ -160,7 +160,7 @@ impl Open {
         let connection = self.session.transaction()?;
         connection.interrupt_on(stop);
         let done =
-            attempt(connection, |copy| work(&mut Step { copy, state, ddl, rules: cut.stream.rules.sum }));
+            attempt(connection, |copy| work(&mut SyncStep { copy, state, ddl, rules: cut.stream.rules.sum }));
         let done =
             done.and_then(
                 |done| if done.is_ok() { Ok(done) } else { self.state.reread(connection).map(|()| done) },

@@ -10,7 +10,7 @@ use super::super::rows::{Pair, Reading};
 use super::super::schema::columns::{self, NewColumns};
 use super::super::schema::names::Names;
 use super::super::schema::{self, CopyTable, Statement, partitions, types};
-use super::super::state::{Entry, State};
+use super::super::state::{CopiedTable, State};
 use super::{Cut, Extent};
 use crate::error::Result;
 use crate::postgres::Connection;
@@ -20,14 +20,14 @@ use crate::source::tables::CapturedTable;
 /// After this many rows the copy's planner needs new statistics.
 const ANALYZED_ROWS: u64 = 1000;
 
-pub struct Step<'a> {
+pub struct SyncStep<'a> {
     pub copy: &'a mut Connection,
     pub state: &'a mut State,
     pub ddl: Ddl,
     pub rules: u32,
 }
 
-impl Step<'_> {
+impl SyncStep<'_> {
     fn run(&mut self, table: &TableDefinition, statements: &[Statement]) -> Result<()> {
         schema::run(self.copy, self.ddl, &format!("table {}", table.table_name().quoted()), statements)
     }
@@ -69,12 +69,12 @@ impl Step<'_> {
     /// Alters a table's columns, stores its new definition, and says whether its rows may differ now.
     fn alter(
         &mut self,
-        old: Entry,
+        old: CopiedTable,
         new: &TableDefinition,
         source: &mut Connection,
         is_due: bool,
     ) -> Result<bool> {
-        let mut entry = Entry::new(new, self.rules, Some(&old));
+        let mut entry = CopiedTable::new(new, self.rules, Some(&old));
         let Some(table) = CopyTable::find(self.copy, &new.sql_name())? else {
             return self.state.put_table(self.copy, entry).map(|()| true);
         };
@@ -114,7 +114,7 @@ impl Step<'_> {
         self.state.put_table(self.copy, entry).map(|()| alteration.is_due)
     }
 
-    fn tighten(&mut self, entry: &Entry) -> Result<()> {
+    fn tighten(&mut self, entry: &CopiedTable) -> Result<()> {
         let table = CopyTable::get(self.copy, &entry.definition.sql_name())?;
         self.run(&entry.definition, &columns::tighten(entry, &table))
     }
@@ -142,17 +142,17 @@ impl Step<'_> {
                 statements.extend(partitions::add_missing(source.connection, self.copy, oid)?);
             }
             self.run(new, &statements)?;
-            let old = known.unwrap_or_else(|| Entry {
+            let old = known.unwrap_or_else(|| CopiedTable {
                 definition: new.clone(),
                 is_adopted: true,
-                ..Entry::default()
+                ..CopiedTable::default()
             });
             self.alter(old, new, source.connection, true)?;
         } else {
             let mut statements = Vec::from_iter(Statement::for_schema(self.copy, &new.schema)?);
             statements.extend(columns::create(new, &generations(source.connection, new, None)?, self.ddl));
             self.run(new, &statements)?;
-            self.state.put_table(self.copy, Entry::new(new, self.rules, None))?;
+            self.state.put_table(self.copy, CopiedTable::new(new, self.rules, None))?;
         }
 
         let mut rows = 0;
@@ -171,13 +171,18 @@ impl Step<'_> {
 }
 
 /// Whether a table's entry needs no change.
-pub fn is_settled(entry: &Entry, new: &TableDefinition, cut: &Cut) -> bool {
+pub fn is_settled(entry: &CopiedTable, new: &TableDefinition, cut: &Cut) -> bool {
     let is_current = new.hidden.is_empty() || entry.rules == cut.stream.rules.sum;
     entry.definition == *new && is_current && !entry.is_retired && entry.unchecked_members.is_empty()
 }
 
 /// Whether a table may have gained or lost rows, or got other values, without events.
-fn has_other_rows(cut: &Cut, old: &Entry, new: &TableDefinition, source: &mut Connection) -> Result<bool> {
+fn has_other_rows(
+    cut: &Cut,
+    old: &CopiedTable,
+    new: &TableDefinition,
+    source: &mut Connection,
+) -> Result<bool> {
     let was = &old.definition;
     // A rewrite also clears the value that a new column has in the old rows.
     let is_rewrite_shown = cut.stream.shows_rewrites
@@ -232,7 +237,7 @@ fn generations(
 }
 
 /// Makes the entry of a table that is gone stand for the one that has taken its name. Columns go by their names.
-fn renumbered(mut entry: Entry, new: &TableDefinition) -> Entry {
+fn renumbered(mut entry: CopiedTable, new: &TableDefinition) -> CopiedTable {
     let table = &mut entry.definition;
     let number = |column: &definitions::ColumnDefinition| {
         new.columns.iter().find(|it| it.name == column.name).map_or(-column.number, |it| it.number)

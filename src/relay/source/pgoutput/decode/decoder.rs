@@ -13,7 +13,7 @@ use super::host::refused;
 use super::message::{Message, RowChange};
 use super::planner::{Capture, Commit};
 use super::relations::{Relations, malformed};
-use super::rows::{Misfit, RowBuffer, TextPlan};
+use super::rows::{RowBuffer, TextPlan, UnreadableColumn};
 use crate::error::Result;
 use crate::lsn::Lsn;
 use crate::source::{StreamStart, WalMessage};
@@ -254,7 +254,7 @@ impl Decoder {
         if change.old.iter().chain(&change.new).any(|tuple| tuple.len != planned.width) {
             return Err(malformed());
         }
-        let mut fill = |plan: &TextPlan| -> std::result::Result<(), Misfit> {
+        let mut fill = |plan: &TextPlan| -> std::result::Result<(), UnreadableColumn> {
             for (tuple, buffer) in [change.old, change.new].into_iter().zip(&mut self.rows) {
                 tuple.map_or(Ok(()), |tuple| plan.fill(buffer, || tuple.values()))?;
             }
@@ -265,7 +265,7 @@ impl Decoder {
             (Err(_), Some(as_text)) => {
                 fill(as_text).map(|()| &as_text.plan).map_err(|it| as_text.refuse(it))?
             }
-            (Err(misfit), None) => return Err(planned.usual.refuse(misfit)),
+            (Err(column), None) => return Err(planned.usual.refuse(column)),
         };
         let (old, new) = (change.old.map(|_| Row::Values(&self.rows[0].row)), Row::Values(&self.rows[1].row));
         // Partitions without a common identity give old rows of which nothing can be believed.

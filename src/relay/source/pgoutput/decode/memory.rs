@@ -61,12 +61,12 @@ pub struct Lineage {
     pub is_inherited: bool,
     /// The first parent, the first parent of that, and so on up to the root.
     #[serde(rename = "p")]
-    pub parents: Vec<Parent>,
+    pub parents: Vec<ParentName>,
 }
 
 /// A parent's oid, schema and name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Parent(pub u32, pub String, pub String);
+pub struct ParentName(pub u32, pub String, pub String);
 
 /// A column's number, a qualified name under which a rule has hidden it, and whether it was text.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -90,7 +90,7 @@ impl Description {
     }
 }
 
-impl Parent {
+impl ParentName {
     pub fn name(&self) -> TableName {
         TableName { schema: self.1.clone(), table: self.2.clone() }
     }

@@ -74,7 +74,7 @@ pub struct Tuple<'a> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Value<'a> {
+pub enum TupleValue<'a> {
     Null,
     /// A TOAST value that an update left alone.
     Unchanged,
@@ -139,7 +139,7 @@ impl Relation {
 }
 
 impl<'a> Tuple<'a> {
-    pub fn values(self) -> impl Iterator<Item = Value<'a>> {
+    pub fn values(self) -> impl Iterator<Item = TupleValue<'a>> {
         let mut input = Input(self.data);
         std::iter::from_fn(move || input.value())
     }
@@ -219,11 +219,11 @@ impl<'a> Input<'a> {
     }
 
     #[inline]
-    fn value(&mut self) -> Option<Value<'a>> {
+    fn value(&mut self) -> Option<TupleValue<'a>> {
         match self.u8()? {
-            b'n' => Some(Value::Null),
-            b'u' => Some(Value::Unchanged),
-            b't' => self.counted().map(Value::Text),
+            b'n' => Some(TupleValue::Null),
+            b'u' => Some(TupleValue::Unchanged),
+            b't' => self.counted().map(TupleValue::Text),
             _ => None,
         }
     }
@@ -250,8 +250,8 @@ mod tests {
     fn an_update_has_its_old_and_new_values() {
         let Some(Message::Row(change)) = Message::parse(UPDATE) else { panic!("no row") };
         let values = |tuple: Option<Tuple<'static>>| tuple.unwrap().values().collect::<Vec<_>>();
-        assert_eq!(values(change.old), [Value::Text(b"7"), Value::Null]);
-        assert_eq!(values(change.new), [Value::Text(b"8"), Value::Unchanged]);
+        assert_eq!(values(change.old), [TupleValue::Text(b"7"), TupleValue::Null]);
+        assert_eq!(values(change.new), [TupleValue::Text(b"8"), TupleValue::Unchanged]);
     }
 
     #[test]

@@ -9,7 +9,7 @@ use wal2cdc_core::options::OtherTypes;
 use wal2cdc_core::topics::Topics;
 
 use super::super::publish::LateTables;
-use super::catalog::{Catalog, Parts, Snapshot, Types, Watch};
+use super::catalog::{Catalog, CatalogSnapshot, CatalogWatch, Parts, Types};
 use super::context::Context;
 use super::describe::{Moment, Routing, Sources, without_composites};
 use super::host::refused;
@@ -34,7 +34,7 @@ pub struct TablePlan {
     pub capture: Capture,
     /// The first transaction for which it does not hold.
     pub expires: Option<u32>,
-    pub watch: Option<Watch>,
+    pub watch: Option<CatalogWatch>,
 }
 
 pub enum Capture {
@@ -56,7 +56,7 @@ pub struct Planned {
 
 /// What a plan is made from.
 #[derive(Clone, Copy)]
-pub struct Request<'a> {
+pub struct PlanRequest<'a> {
     pub relation: &'a Relation,
     pub partitions: Option<&'a Partitions>,
     pub commit: Commit,
@@ -81,12 +81,12 @@ impl Planner {
 
     pub fn plan(
         &mut self,
-        request: &Request,
+        request: &PlanRequest,
         catalog: &mut Catalog,
-        snapshot: Snapshot,
+        snapshot: CatalogSnapshot,
         context: &Context,
     ) -> Result<TablePlan> {
-        let (Request { relation, partitions, commit, is_altered, .. }, snapshot) =
+        let (PlanRequest { relation, partitions, commit, is_altered, .. }, snapshot) =
             (*request, Rc::new(snapshot));
         let facts = catalog.tables(&[relation.oid], &context.query())?.pop();
         let remembered = self.memory.current.get(relation.oid);
@@ -160,7 +160,7 @@ impl Planner {
         let root: Vec<_> = description.lineage.at(level).map(|root| root.0).into_iter().collect();
         // Only codecs that take a composite apart need its fields.
         parts.composites.retain(|_| context.settings.modes.other_types == OtherTypes::Text);
-        let watch = Watch::new(catalog, &snapshot, &parts.composites, &parts.enums, &root)?;
+        let watch = CatalogWatch::new(catalog, &snapshot, &parts.composites, &parts.enums, &root)?;
         if is_captured || remembered.is_some() {
             self.memory.set(relation.oid, description, commit.lsn);
         }

@@ -11,7 +11,7 @@ use super::context::Context;
 use super::host::refused;
 use super::message::{Message, Relation};
 use super::partitions::Partitions;
-use super::planner::{Capture, Commit, Planned, Planner, Request, TablePlan};
+use super::planner::{Capture, Commit, PlanRequest, Planned, Planner, TablePlan};
 use super::survey::Survey;
 use crate::error::{Error, Result};
 use crate::lsn::Lsn;
@@ -164,7 +164,7 @@ impl Relations {
             partitions.follow_root(&relation.name, context)?;
         }
         let request =
-            Request { relation, partitions: self.partitions.get(&table), commit, is_altered, adjust };
+            PlanRequest { relation, partitions: self.partitions.get(&table), commit, is_altered, adjust };
         self.catalog.read(Some(commit.xid), |catalog, snapshot| {
             self.planner.plan(&request, catalog, snapshot, context)
         })

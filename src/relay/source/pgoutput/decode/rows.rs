@@ -6,7 +6,7 @@ use wal2cdc_core::template::PreparedPlan;
 
 use super::context::Context;
 use super::host::refused;
-use super::message::Value;
+use super::message::TupleValue;
 use crate::error::{Error, Result};
 
 /// A buffer that one huge value has grown is not kept.
@@ -28,7 +28,7 @@ pub struct RowBuffer {
 }
 
 /// The column of a plan whose text is not of its type.
-pub struct Misfit(usize);
+pub struct UnreadableColumn(usize);
 
 impl TextPlan {
     pub fn compile(table: &Table, context: &Context) -> Result<Self> {
@@ -58,11 +58,11 @@ impl TextPlan {
 
     /// Reads a row. `values` gives them in the order of the attributes, and may end early.
     #[inline]
-    pub fn fill<'a, I: Iterator<Item = Value<'a>>>(
+    pub fn fill<'a, I: Iterator<Item = TupleValue<'a>>>(
         &self,
         buffer: &mut RowBuffer,
         values: impl Fn() -> I,
-    ) -> std::result::Result<(), Misfit> {
+    ) -> std::result::Result<(), UnreadableColumn> {
         if std::mem::take(&mut buffer.bytes) > KEPT_BYTES {
             *buffer = RowBuffer::default();
         }
@@ -70,17 +70,17 @@ impl TextPlan {
         row.clear();
         for index in &self.used {
             match (given.next(), *index) {
-                (Some(Value::Text(text)), Some(index)) => {
+                (Some(TupleValue::Text(text)), Some(index)) => {
                     *bytes += text.len();
-                    row.push(self.plan.columns[index].read_text(text, value).ok_or(Misfit(index))?);
+                    row.push(self.plan.columns[index].read_text(text, value).ok_or(UnreadableColumn(index))?);
                 }
-                (Some(Value::Unchanged), _) => row.push_unchanged(),
+                (Some(TupleValue::Unchanged), _) => row.push_unchanged(),
                 _ => row.push_null(),
             }
         }
         for position in self.plan.lookup_key() {
             row.push_key_text(match values().nth(position) {
-                Some(Value::Text(text)) => Some(text),
+                Some(TupleValue::Text(text)) => Some(text),
                 _ => None,
             });
         }
@@ -88,7 +88,7 @@ impl TextPlan {
     }
 
     /// Makes the error, which does not show the value: it may be hidden.
-    pub fn refuse(&self, Misfit(index): Misfit) -> Error {
+    pub fn refuse(&self, UnreadableColumn(index): UnreadableColumn) -> Error {
         let (column, table) = (&self.plan.columns[index].name, &self.plan.name);
         Error::fatal(format!(
             "column \"{column}\" of table {table} has a value that cannot be read as its type"

@@ -12,7 +12,7 @@ use wal2cdc_core::schema_change::{
 use super::catalog::Catalog;
 use super::describe::Sources;
 use super::host::refused;
-use super::memory::{Description, Parent};
+use super::memory::{Description, ParentName};
 use crate::error::Result;
 
 /// A table's schema and name, its columns, and its primary key's columns.
@@ -41,8 +41,8 @@ impl ColumnTypes for SchemaEvent {
 
 impl Outline {
     /// Outlines the table whose name the events carry. Generated columns are left out, since not every server sends them.
-    pub fn of(sources: &Sources, description: &Description, root: Option<&Parent>) -> Self {
-        let name = root.map_or_else(|| sources.relation.name.clone(), Parent::name);
+    pub fn of(sources: &Sources, description: &Description, root: Option<&ParentName>) -> Self {
+        let name = root.map_or_else(|| sources.relation.name.clone(), ParentName::name);
         let column = |position: usize| {
             let (source, number) = (&sources.columns[position], sources.number(position, root));
             let is_own = root.is_some() && description.lineage.is_inherited && number.is_none();
@@ -80,7 +80,7 @@ impl Outline {
         oid: u32,
         earlier: &Description,
         sources: &Sources,
-        root: Option<&Parent>,
+        root: Option<&ParentName>,
         plan: &Plan,
         catalog: &mut Catalog,
     ) -> Result<Option<SchemaEvent>> {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use wal2cdc_core::capture::Decision;
 
-use super::catalog::{Catalog, Snapshot, TableFacts};
+use super::catalog::{Catalog, CatalogSnapshot, TableFacts};
 use super::context::Context;
 use super::describe::{Routing, Sources};
 use super::host::refused;
@@ -47,7 +47,7 @@ impl Survey {
     pub fn run(
         &mut self,
         catalog: &mut Catalog,
-        snapshot: &Snapshot,
+        snapshot: &CatalogSnapshot,
         reached: Lsn,
         memory: &mut Memory,
         context: &Context,
@@ -101,7 +101,7 @@ impl Survey {
         &self,
         facts: &TableFacts,
         catalog: &mut Catalog,
-        snapshot: &Snapshot,
+        snapshot: &CatalogSnapshot,
         memory: &Memory,
         context: &Context,
     ) -> Result<Option<Description>> {

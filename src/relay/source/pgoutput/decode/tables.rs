@@ -14,14 +14,14 @@ use wal2cdc_core::options::{Given, Settings};
 use wal2cdc_core::plan::Relation;
 use wal2cdc_core::snapshot::{self, Neighbour};
 
-use super::super::publish::State;
+use super::super::publish::PublicationState;
 use super::Decoding;
 use super::catalog::{Catalog, DatabaseFacts, Parts, TableFacts, TableQuery, Types};
 use super::context::Context;
 use super::describe::{Routing, Sources};
 use super::host::refused;
 use super::memory::{Lineage, Memory};
-use super::message::Value;
+use super::message::TupleValue;
 use super::rows::{RowBuffer, TextPlan};
 use crate::error::{Error, INSUFFICIENT_PRIVILEGE, Result};
 use crate::postgres::{Connection, text_settings};
@@ -190,7 +190,7 @@ impl Tables {
 
 impl TableReader for Tables {
     fn recall(&self, state: Option<serde_json::Value>) -> Result<()> {
-        Memory::open(State::read(state)?.decoder, 0, &self.decoding.descriptions).map(drop)
+        Memory::open(PublicationState::read(state)?.decoder, 0, &self.decoding.descriptions).map(drop)
     }
 
     fn tables(&self, connection: &mut Connection) -> Result<Vec<CapturedTable>> {
@@ -351,8 +351,8 @@ fn encode(
         connection.start_query(&format!("FETCH {FETCHED_ROWS} FROM wal2cdc_rows"))?;
         while connection.next_rows(&mut rows)? {
             for row in &rows {
-                let values = || row.columns().map(|text| text.map_or(Value::Null, Value::Text));
-                plan.fill(&mut buffer, values).map_err(|misfit| plan.refuse(misfit))?;
+                let values = || row.columns().map(|text| text.map_or(TupleValue::Null, TupleValue::Text));
+                plan.fill(&mut buffer, values).map_err(|column| plan.refuse(column))?;
                 fetched += 1;
                 context.host.free_memory();
                 if !plan.plan.takes_row(Row::Values(&buffer.row), encoder.settings(), &context.host) {

@@ -9,7 +9,7 @@ use wal2cdc_core::model::TableName;
 use crate::error::Result;
 use crate::postgres::Connection;
 use crate::source::Finding;
-use crate::source::pgoutput::publish::{Survey, Table, reading};
+use crate::source::pgoutput::publish::{PublicationSurvey, Table, reading};
 
 const LIMITED_TABLES: &str = "
     SELECT * FROM (
@@ -29,7 +29,11 @@ struct Limits {
 }
 
 /// Gives a warning for each such table, by its oid.
-pub fn read(survey: &Survey, user: &str, connection: &mut Connection) -> Result<BTreeMap<u32, Finding>> {
+pub fn read(
+    survey: &PublicationSurvey,
+    user: &str,
+    connection: &mut Connection,
+) -> Result<BTreeMap<u32, Finding>> {
     let captured: BTreeMap<_, _> = survey.captured().map(|table| (table.oid, table)).collect();
     let mut found = BTreeMap::new();
     for row in reading(connection, |connection| connection.query(LIMITED_TABLES))? {
@@ -49,7 +53,7 @@ pub fn read(survey: &Survey, user: &str, connection: &mut Connection) -> Result<
 }
 
 /// Whether a column is known to be sent. A publication's column list may leave out any.
-fn is_sent(survey: &Survey, table: &Table, column: &str) -> bool {
+fn is_sent(survey: &PublicationSurvey, table: &Table, column: &str) -> bool {
     let publications = survey.publications();
     survey.catalog.partition_lineage(table).all(|level| {
         let is_narrowed =

@@ -7,7 +7,7 @@ use wal2cdc_core::host::NoCancel;
 use wal2cdc_core::options::Names;
 
 pub use self::server::server_findings;
-use super::publish::{Publisher, Survey, reading};
+use super::publish::{PublicationSurvey, Publisher, reading};
 use crate::error::{Error, Result};
 use crate::postgres::{Connection, Mode};
 use crate::source::Finding;
@@ -22,7 +22,7 @@ const SCHEMAS: &str = "SELECT nspname FROM pg_namespace WHERE nspname !~ '^(pg_|
 
 /// Looks at the publications, the captured tables and the options' patterns.
 pub fn read(publisher: &Publisher, connection: &mut Connection) -> Result<Vec<Finding>> {
-    let survey = match Survey::take(publisher.config(), connection) {
+    let survey = match PublicationSurvey::take(publisher.config(), connection) {
         Err(error) if !error.transient => return Ok(vec![failure("publications", error)]),
         survey => survey?,
     };
@@ -44,7 +44,7 @@ pub fn check_readable(publisher: &Publisher, reader: &dyn TableReader, stop: &St
     let config = publisher.config();
     let mut connection = Connection::open(&config.database, Mode::Sql)?;
     connection.interrupt_on(stop);
-    let survey = Survey::take(config, &mut connection)?;
+    let survey = PublicationSurvey::take(config, &mut connection)?;
     let mut limited = access::read(&survey, &config.database.user, &mut connection)?;
     // A publication that decides what is captured, and is missing, has no tables.
     if survey.settings.publications.is_some() && survey.missing().is_some() {
@@ -67,7 +67,7 @@ pub fn failure(object: &str, error: Error) -> Finding {
     Finding { severity: severity.into(), object: object.into(), problem: error.message, fix: error.hint }
 }
 
-fn unmatched_patterns(survey: &Survey, connection: &mut Connection) -> Result<Vec<Finding>> {
+fn unmatched_patterns(survey: &PublicationSurvey, connection: &mut Connection) -> Result<Vec<Finding>> {
     let mut list = |sql| -> Result<Vec<String>> {
         reading(connection, |connection| connection.query(sql)?.iter().map(|row| row.get(0)).collect())
     };

@@ -3,7 +3,7 @@
 use tracing::info;
 
 use super::plan::{Change, Effect};
-use super::survey::Survey;
+use super::survey::PublicationSurvey;
 use crate::error::{Error, Result};
 use crate::postgres::Connection;
 
@@ -29,7 +29,7 @@ pub fn commit(connection: &mut Connection, statements: &[String]) -> Result<()> 
     run(connection, statements.iter().map(String::as_str), "COMMIT")
 }
 
-impl Survey {
+impl PublicationSurvey {
     /// Makes the publications and sets their options.
     pub fn set_up(&self, connection: &mut Connection) -> Result<()> {
         self.run_setup(connection, "COMMIT")?;

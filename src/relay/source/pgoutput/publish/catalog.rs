@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::postgres::{Connection, Row};
 
 #[derive(Default)]
-pub struct Catalog {
+pub struct PublicationCatalog {
     pub tables: BTreeMap<u32, Table>,
     pub publications: Vec<Publication>,
     /// The names of this database's slots.
@@ -50,7 +50,7 @@ pub struct Publication {
     pub has_all_tables: bool,
     pub schemas: Vec<String>,
     /// By the table's oid.
-    pub entries: BTreeMap<u32, Entry>,
+    pub entries: BTreeMap<u32, PublishedTable>,
     pub via_root: bool,
     pub has_generated_columns: bool,
     pub is_owned: bool,
@@ -61,7 +61,7 @@ pub struct Publication {
 
 /// A table that a publication lists.
 #[derive(Clone, Copy, Default)]
-pub struct Entry {
+pub struct PublishedTable {
     pub oid: u32,
     /// The transaction that added it.
     pub xid: u64,
@@ -100,7 +100,7 @@ pub fn reading<T>(connection: &mut Connection, work: impl FnOnce(&mut Connection
     outcome.and_then(|value| ended.map(|()| value))
 }
 
-impl Catalog {
+impl PublicationCatalog {
     pub fn read(connection: &mut Connection, slot: &str) -> Result<Self> {
         reading(connection, |connection| {
             let mut catalog = Self::read_publications(connection, slot)?;
@@ -143,7 +143,7 @@ impl Catalog {
              FROM pg_publication_rel"
         ))? {
             if let Some(publication) = publications.get_mut(&row.get(0)?) {
-                let entry = Entry { oid: row.get(2)?, xid: row.get(3)?, is_narrowed: row.get(4)? };
+                let entry = PublishedTable { oid: row.get(2)?, xid: row.get(3)?, is_narrowed: row.get(4)? };
                 publication.entries.insert(row.get(1)?, entry);
             }
         }

@@ -9,7 +9,7 @@ use tracing::warn;
 
 use super::late::JoinWatch;
 use super::policy::Policy;
-use super::survey::Survey;
+use super::survey::PublicationSurvey;
 use crate::error::{Error, Result};
 use crate::postgres::{Connection, Mode};
 use crate::source::SourceConfig;
@@ -104,7 +104,7 @@ impl Rounds {
 
     fn round(&mut self, connection: &mut Connection) -> Result<BTreeSet<Warning>> {
         let started = Instant::now();
-        let survey = Survey::take(&self.config, connection)?;
+        let survey = PublicationSurvey::take(&self.config, connection)?;
         self.pause = (started.elapsed() * PAUSE_PER_SURVEY).clamp(INTERVAL, MAX_INTERVAL);
         if let Some(fault) = self.fault_in(&survey) {
             let _ = self.fault.set(fault);
@@ -125,7 +125,7 @@ impl Rounds {
     }
 
     /// Sets the publications up, and gives the error if that fails or has just been refused.
-    fn set_up(&mut self, survey: &Survey, connection: &mut Connection) -> Option<Error> {
+    fn set_up(&mut self, survey: &PublicationSurvey, connection: &mut Connection) -> Option<Error> {
         self.refused_setup
             .take_if(|(at, _)| survey.plan.setup.is_empty() || at.elapsed() > RETRY_AFTER_REFUSAL);
         if let Some((_, refusal)) = &self.refused_setup {
@@ -136,7 +136,7 @@ impl Rounds {
         Some(error)
     }
 
-    fn fault_in(&self, survey: &Survey) -> Option<Error> {
+    fn fault_in(&self, survey: &PublicationSurvey) -> Option<Error> {
         // From PostgreSQL 18 on the server passes over a missing publication, and the changes with it.
         let dropped = self.names.iter().find(|name| survey.catalog.publication(name).is_none());
         dropped.map(|name| survey.missing_behind_slot(name)).or_else(|| {
@@ -150,7 +150,7 @@ impl Rounds {
     /// Has late tables backfilled. Where the user keeps the publications, that is left to the user too.
     ///
     /// A copy repairs such a table by itself, deleted rows included.
-    fn hand_over(&mut self, survey: &Survey) {
+    fn hand_over(&mut self, survey: &PublicationSurvey) {
         let Some(mut joined) = self.joins.advance(survey) else { return };
         let is_for_copy = self.config.plugin.is_for_copy();
         let reported = joined.tables.iter().filter(|_| !is_for_copy);

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::catalog::{Publication, Table};
-use super::survey::Survey;
+use super::survey::PublicationSurvey;
 use crate::source::SourceConfig;
 
 /// How far the stored mark may fall behind while no table joins. Each move changes the stored position.
@@ -88,7 +88,7 @@ impl JoinWatch {
     }
 
     /// Gives the tables that have joined, once a backfill would see every row that the stream lacks.
-    pub fn advance(&mut self, survey: &Survey) -> Option<Joined> {
+    pub fn advance(&mut self, survey: &PublicationSurvey) -> Option<Joined> {
         let joined = self.waiting.take().unwrap_or_else(|| self.look(survey));
         if joined.tables.is_empty() || survey.catalog.oldest_xid >= joined.writers_before {
             return Some(joined);
@@ -97,7 +97,7 @@ impl JoinWatch {
         None
     }
 
-    fn look(&mut self, survey: &Survey) -> Joined {
+    fn look(&mut self, survey: &PublicationSurvey) -> Joined {
         let (catalog, publications) = (&survey.catalog, survey.publications());
         let before = catalog.oldest_xid.max(self.since);
         let joined_one = |table: &Table, publication: &Publication| {

@@ -17,15 +17,15 @@ mod tests;
 use postgres_protocol::escape::escape_identifier;
 use tracing::{info, warn};
 
-use self::catalog::Catalog;
+use self::catalog::PublicationCatalog;
 pub use self::catalog::{Table, reading};
 use self::keeper::Keeper;
 use self::late::Handover;
 pub use self::late::LateTables;
 use self::policy::{Policy, Scope};
 use self::stream::KeptStream;
-pub use self::stream::State;
-pub use self::survey::Survey;
+pub use self::stream::PublicationState;
+pub use self::survey::PublicationSurvey;
 use crate::error::{Error, Result};
 use crate::postgres::Connection;
 use crate::source::{SourceConfig, Stream, StreamStart};
@@ -43,7 +43,7 @@ pub struct Publisher {
 
 impl Publisher {
     pub fn new(config: &SourceConfig, connection: &mut Connection) -> Result<Self> {
-        let catalog = Catalog::read_without_tables(connection, &config.slot)?;
+        let catalog = PublicationCatalog::read_without_tables(connection, &config.slot)?;
         let policy = Policy::decide(&config.pgoutput, &config.slot, &catalog);
         let names = policy.as_ref().map(Policy::names).unwrap_or_default();
         let main = names.first().and_then(|name| catalog.publication(name));
@@ -72,7 +72,7 @@ impl Publisher {
     }
 
     /// Fails as `prepare` would, and changes nothing.
-    pub fn rehearse(survey: &Survey, connection: &mut Connection) -> Result<()> {
+    pub fn rehearse(survey: &PublicationSurvey, connection: &mut Connection) -> Result<()> {
         survey.check_missing()?;
         // A slot that exists goes on with what is published, so that it keeps no WAL. The keeper warns of the rest.
         if survey.has_slot {
@@ -88,14 +88,14 @@ impl Publisher {
 
     /// Brings the publications in step. A new slot is made only after that.
     pub fn prepare(&mut self, connection: &mut Connection) -> Result<()> {
-        let mut survey = Survey::take(&self.config, connection)?;
+        let mut survey = PublicationSurvey::take(&self.config, connection)?;
         Self::rehearse(&survey, connection)?;
         let mut failures = Vec::from_iter(survey.set_up(connection).err());
         failures.extend(survey.change_tables(connection)?);
         // With a slot that exists, the keeper tries again what has failed, and finds the tables that have joined.
         if !survey.has_slot {
             failures.into_iter().next().map_or(Ok(()), Err)?;
-            survey.catalog = Catalog::read_without_tables(connection, &self.config.slot)?;
+            survey.catalog = PublicationCatalog::read_without_tables(connection, &self.config.slot)?;
         }
         self.late_from = Some(survey.catalog.next_xid);
         self.names = survey.policy.names();
@@ -111,7 +111,7 @@ impl Publisher {
         open: impl FnOnce(StreamStart) -> Result<Box<dyn Stream>>,
     ) -> Result<Box<dyn Stream>> {
         self.policy.clone()?;
-        let state = State::read(start.state)?;
+        let state = PublicationState::read(start.state)?;
         let inner = open(StreamStart { state: state.decoder, ..start })?;
         let late_tables = self.config.pgoutput.late_tables.clone();
         let keeper = self.late_from.map(|now| {
@@ -124,7 +124,7 @@ impl Publisher {
 
     /// Drops the publications that were made for this slot alone. Nobody would keep them in step any more.
     pub fn clean_up(&self, connection: &mut Connection) -> Result<()> {
-        let catalog = Catalog::read_without_tables(connection, &self.config.slot)?;
+        let catalog = PublicationCatalog::read_without_tables(connection, &self.config.slot)?;
         let ours = Some(Scope::Slot(self.config.slot.clone()));
         for publication in catalog.publications.iter().filter(|it| Scope::of(it) == ours) {
             let statement = format!("DROP PUBLICATION {};", escape_identifier(&publication.name));
@@ -138,11 +138,11 @@ impl Publisher {
 
 /// Names a publication, and the one with its other inserts if a relay has made the two.
 pub fn with_companion(name: &str, connection: &mut Connection) -> Result<Vec<String>> {
-    Ok(policy::with_companion(name, &Catalog::read_without_tables(connection, "")?))
+    Ok(policy::with_companion(name, &PublicationCatalog::read_without_tables(connection, "")?))
 }
 
 /// Gives the statements that a first start with these settings would run.
 pub fn statements_for_new_slot(config: &SourceConfig, connection: &mut Connection) -> Result<String> {
-    let survey = Survey::take(config, connection)?;
+    let survey = PublicationSurvey::take(config, connection)?;
     survey.check_missing().map(|()| survey.plan.script())
 }

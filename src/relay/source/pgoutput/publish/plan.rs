@@ -8,8 +8,8 @@ use wal2cdc_core::host::NoCancel;
 use wal2cdc_core::model::{Operations, TableName};
 use wal2cdc_core::options::Settings;
 
-use super::catalog::{Catalog, Publication, Table};
-use super::policy::{Pair, Policy, Scope};
+use super::catalog::{Publication, PublicationCatalog, Table};
+use super::policy::{Policy, PublicationPair, Scope};
 use crate::error::{Error, Result};
 
 #[derive(Default)]
@@ -23,10 +23,10 @@ pub struct Plan {
 /// What is to be done for one table with its partitions, as one transaction.
 pub struct Change {
     pub table: TableName,
-    pub steps: Vec<Step>,
+    pub steps: Vec<PublicationStep>,
 }
 
-pub struct Step {
+pub struct PublicationStep {
     pub sql: String,
     /// Whether the relay's role may run it.
     pub is_allowed: bool,
@@ -61,7 +61,7 @@ impl Change {
 ///
 /// Given publications decide under whose name a partition goes, and so which name the lists see.
 pub fn listed_tables(
-    catalog: &Catalog,
+    catalog: &PublicationCatalog,
     given: &[&Publication],
     settings: &Settings,
 ) -> Result<BTreeSet<u32>> {
@@ -94,7 +94,12 @@ pub fn listed_tables(
 }
 
 impl Plan {
-    pub fn new(policy: &Policy, catalog: &Catalog, captured: &BTreeSet<u32>, settings: &Settings) -> Self {
+    pub fn new(
+        policy: &Policy,
+        catalog: &PublicationCatalog,
+        captured: &BTreeSet<u32>,
+        settings: &Settings,
+    ) -> Self {
         let blank = Publication {
             operations: Operations { create: true, update: true, delete: true, truncate: true },
             via_root: settings.via_partition_root,
@@ -113,9 +118,9 @@ impl Plan {
     }
 
     fn for_pair(
-        pair: &Pair,
+        pair: &PublicationPair,
         mut blank: Publication,
-        catalog: &Catalog,
+        catalog: &PublicationCatalog,
         captured: &BTreeSet<u32>,
         settings: &Settings,
     ) -> Self {
@@ -171,7 +176,12 @@ impl Plan {
     }
 
     /// Makes a publication or corrects its options, and gives it as it will be then.
-    fn set_up(&mut self, wanted: Publication, pair: &Pair, catalog: &Catalog) -> Publication {
+    fn set_up(
+        &mut self,
+        wanted: Publication,
+        pair: &PublicationPair,
+        catalog: &PublicationCatalog,
+    ) -> Publication {
         let name = escape_identifier(&wanted.name);
         let comment = pair.comment(&wanted.name);
         let mark = format!("COMMENT ON PUBLICATION {name} IS {};", escape_literal(&comment));
@@ -197,7 +207,7 @@ impl Plan {
 }
 
 /// Finds the partitioned tables that the lists take, and whose first partition is yet to come.
-fn empty_roots(catalog: &Catalog, settings: &Settings) -> BTreeSet<u32> {
+fn empty_roots(catalog: &PublicationCatalog, settings: &Settings) -> BTreeSet<u32> {
     let leaves = catalog.tables.values().filter(|table| table.is_partition && !table.is_partitioned);
     let filled: BTreeSet<_> = leaves.filter_map(|leaf| Some(catalog.lineage(leaf).last()?.oid)).collect();
     let roots = catalog.tables.values().filter(|table| table.is_partitioned && !table.is_partition);
@@ -222,7 +232,7 @@ fn options(publication: &Publication) -> String {
 }
 
 struct Planner<'a> {
-    catalog: &'a Catalog,
+    catalog: &'a PublicationCatalog,
     captured: &'a BTreeSet<u32>,
     /// For each table, itself and all its partitions at any depth that write WAL or have partitions.
     trees: BTreeMap<u32, Vec<&'a Table>>,
@@ -232,7 +242,7 @@ struct Planner<'a> {
 }
 
 impl<'a> Planner<'a> {
-    fn new(catalog: &'a Catalog, captured: &'a BTreeSet<u32>, settings: &'a Settings) -> Self {
+    fn new(catalog: &'a PublicationCatalog, captured: &'a BTreeSet<u32>, settings: &'a Settings) -> Self {
         let mut trees: BTreeMap<u32, Vec<_>> = BTreeMap::new();
         for table in catalog.tables.values().filter(|table| !table.is_unlogged) {
             catalog
@@ -300,7 +310,11 @@ impl<'a> Planner<'a> {
                 !catalog.is_standby && publication.is_owned && (verb == "DROP" || table.is_owned);
             let root = catalog.partition_lineage(table).last().unwrap_or(table);
             let change = || Change { table: root.name.clone(), steps: Vec::new() };
-            self.changes.entry(root.oid).or_insert_with(change).steps.push(Step { sql, is_allowed, effect });
+            self.changes.entry(root.oid).or_insert_with(change).steps.push(PublicationStep {
+                sql,
+                is_allowed,
+                effect,
+            });
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use wal2cdc_core::options::{AutocreateMode, Publications};
 
-use super::catalog::{Catalog, Publication};
+use super::catalog::{Publication, PublicationCatalog};
 use crate::error::{Error, Result};
 use crate::source::PgoutputConfig;
 use crate::source::pgoutput::config::MAX_NAME_BYTES;
@@ -21,13 +21,13 @@ pub enum Policy {
         may_create: bool,
     },
     /// Two publications that the relay keeps in step.
-    Kept(Pair),
+    Kept(PublicationPair),
 }
 
 /// The server refuses UPDATE and DELETE on a table without a replica identity once a publication sends them. So
 /// `main` has only the tables with one, and `inserts` has the inserts and truncates of all.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Pair {
+pub struct PublicationPair {
     pub main: String,
     pub inserts: String,
     pub scope: Scope,
@@ -44,7 +44,7 @@ pub enum Scope {
 }
 
 impl Policy {
-    pub fn decide(config: &PgoutputConfig, slot: &str, catalog: &Catalog) -> Result<Self> {
+    pub fn decide(config: &PgoutputConfig, slot: &str, catalog: &PublicationCatalog) -> Result<Self> {
         let ours = Scope::Slot(slot.into());
         let own_name = fitted(&format!("wal2cdc_{slot}"), "");
         let default_name = Publications::DEBEZIUM_DEFAULT;
@@ -52,7 +52,7 @@ impl Policy {
         let means_default = config.implies_default_name && exists(default_name) && !exists(&own_name);
         let name = match &config.names[..] {
             [] if config.mode.is_none() && !means_default => {
-                return Pair::new(&own_name, ours, slot, catalog).map(Self::Kept);
+                return PublicationPair::new(&own_name, ours, slot, catalog).map(Self::Kept);
             }
             [] => default_name,
             [name] => name,
@@ -78,7 +78,7 @@ impl Policy {
             }
             _ => ours,
         };
-        Pair::new(name, scope, slot, catalog).map(Self::Kept)
+        PublicationPair::new(name, scope, slot, catalog).map(Self::Kept)
     }
 
     /// Names the publications to read the slot with.
@@ -91,8 +91,8 @@ impl Policy {
     }
 }
 
-impl Pair {
-    fn new(main: &str, scope: Scope, slot: &str, catalog: &Catalog) -> Result<Self> {
+impl PublicationPair {
+    fn new(main: &str, scope: Scope, slot: &str, catalog: &PublicationCatalog) -> Result<Self> {
         let inserts = companion(main);
         for publication in [main, &inserts].into_iter().filter_map(|name| catalog.publication(name)) {
             let user = match Scope::of(publication) {
@@ -134,7 +134,7 @@ impl Scope {
 }
 
 /// Names a publication, and the one with its other inserts if a relay has made the two.
-pub fn with_companion(name: &str, catalog: &Catalog) -> Vec<String> {
+pub fn with_companion(name: &str, catalog: &PublicationCatalog) -> Vec<String> {
     let inserts = catalog.publication(&companion(name));
     let inserts = inserts.filter(|it| Scope::of(it).is_some() && !it.comment.ends_with(NEWER));
     std::iter::once(name.to_owned()).chain(inserts.map(|it| it.name.clone())).collect()

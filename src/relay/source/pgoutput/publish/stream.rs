@@ -16,14 +16,14 @@ const UNDEFINED_OBJECT: &str = "42704";
 
 /// What is stored with the position.
 #[derive(Default, Serialize, Deserialize)]
-pub struct State {
+pub struct PublicationState {
     /// The tables that joined a publication before this transaction have been dealt with.
     pub joined_before: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub decoder: Option<Value>,
 }
 
-impl State {
+impl PublicationState {
     pub fn read(stored: Option<Value>) -> Result<Self> {
         stored.map_or_else(|| Ok(Self::default()), serde_json::from_value).map_err(|cause| {
             Error::fatal(format!("the stored position is not one of pgoutput: {cause}"))
@@ -54,8 +54,10 @@ impl Stream for KeptStream {
     }
 
     fn state(&mut self, lsn: Lsn) -> Option<Value> {
-        let state =
-            State { joined_before: Some(self.late_tables.lock().taken), decoder: self.inner.state(lsn) };
+        let state = PublicationState {
+            joined_before: Some(self.late_tables.lock().taken),
+            decoder: self.inner.state(lsn),
+        };
         serde_json::to_value(state).ok()
     }
 }

@@ -9,15 +9,15 @@ use wal2cdc_core::host::NoCancel;
 use wal2cdc_core::model::TableName;
 use wal2cdc_core::options::{AutocreateMode, Settings};
 
-use super::catalog::{Catalog, Publication, Table};
+use super::catalog::{Publication, PublicationCatalog, Table};
 use super::plan::{Change, Effect, Plan, listed_tables};
 use super::policy::Policy;
 use crate::error::{Error, Result};
 use crate::postgres::Connection;
 use crate::source::{Finding, SourceConfig};
 
-pub struct Survey {
-    pub catalog: Catalog,
+pub struct PublicationSurvey {
+    pub catalog: PublicationCatalog,
     pub policy: Policy,
     pub settings: Settings,
     /// The tables with rows of their own that the options' lists take.
@@ -36,15 +36,15 @@ pub fn encoder_config(config: &SourceConfig, policy: &Policy) -> SourceConfig {
     }
 }
 
-impl Survey {
+impl PublicationSurvey {
     pub fn take(config: &SourceConfig, connection: &mut Connection) -> Result<Self> {
-        let catalog = Catalog::read(connection, &config.slot)?;
+        let catalog = PublicationCatalog::read(connection, &config.slot)?;
         let policy = Policy::decide(&config.pgoutput, &config.slot, &catalog)?;
         let settings = encoder_config(config, &policy).plugin.settings(&config.slot)?;
         Self::of(catalog, policy, settings, &config.slot)
     }
 
-    pub fn of(catalog: Catalog, policy: Policy, settings: Settings, slot: &str) -> Result<Self> {
+    pub fn of(catalog: PublicationCatalog, policy: Policy, settings: Settings, slot: &str) -> Result<Self> {
         let found: Vec<_> = policy.names().iter().filter_map(|name| catalog.publication(name)).collect();
         let listed = listed_tables(&catalog, &found, &settings)?;
         let plan = Plan::new(&policy, &catalog, &listed, &settings);

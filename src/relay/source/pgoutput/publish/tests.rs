@@ -1,10 +1,10 @@
 use serde_json::{Value, json};
 use wal2cdc_core::model::{Operations, TableName};
 
-use super::catalog::{Catalog, Entry, Publication, Table};
+use super::catalog::{Publication, PublicationCatalog, PublishedTable, Table};
 use super::late::JoinWatch;
 use super::policy::Policy;
-use super::survey::{Survey, encoder_config};
+use super::survey::{PublicationSurvey, encoder_config};
 use crate::config::Config;
 use crate::error::Result;
 
@@ -31,7 +31,7 @@ fn partitioned(has_key: bool) -> [Table; 3] {
 fn publication(name: &str, comment: &str, entries: &[(u32, u64)]) -> Publication {
     let is_main = !name.ends_with("_inserts");
     let entry = |&(table, xid): &(u32, u64)| {
-        (table, Entry { oid: table + 100 * u32::from(is_main), xid, is_narrowed: false })
+        (table, PublishedTable { oid: table + 100 * u32::from(is_main), xid, is_narrowed: false })
     };
     Publication {
         name: name.into(),
@@ -44,16 +44,20 @@ fn publication(name: &str, comment: &str, entries: &[(u32, u64)]) -> Publication
     }
 }
 
-fn catalog(tables: impl IntoIterator<Item = Table>, publications: &[Publication], slots: &[&str]) -> Catalog {
-    Catalog {
+fn catalog(
+    tables: impl IntoIterator<Item = Table>,
+    publications: &[Publication],
+    slots: &[&str],
+) -> PublicationCatalog {
+    PublicationCatalog {
         tables: tables.into_iter().map(|table| (table.oid, table)).collect(),
         publications: publications.to_vec(),
         slots: slots.iter().map(|slot| slot.to_string()).collect(),
-        ..Catalog::default()
+        ..PublicationCatalog::default()
     }
 }
 
-fn survey(mut settings: Value, catalog: Catalog) -> Result<Survey> {
+fn survey(mut settings: Value, catalog: PublicationCatalog) -> Result<PublicationSurvey> {
     for (name, value) in [("hostname", "localhost"), ("user", "u"), ("dbname", "d")] {
         settings[format!("database.{name}")] = value.into();
     }
@@ -61,11 +65,11 @@ fn survey(mut settings: Value, catalog: Catalog) -> Result<Survey> {
     let config = Config::without_sink(&settings.to_string())?.source;
     let policy = Policy::decide(&config.pgoutput, "cdc", &catalog)?;
     let settings = encoder_config(&config, &policy).plugin.settings("cdc")?;
-    Survey::of(catalog, policy, settings, "cdc")
+    PublicationSurvey::of(catalog, policy, settings, "cdc")
 }
 
 /// The plan's changes, as in "wal2cdc_cdc ADD a".
-fn changes(settings: Value, catalog: Catalog) -> Vec<String> {
+fn changes(settings: Value, catalog: PublicationCatalog) -> Vec<String> {
     let plan = survey(settings, catalog).unwrap().plan;
     let short = |sql: &str| {
         ["ALTER PUBLICATION ", "TABLE ONLY public.", "\"", ";"]
@@ -162,7 +166,7 @@ fn a_late_table_is_given_once_and_only_after_its_earlier_writers_have_ended() {
         let pair = ["wal2cdc_cdc", "wal2cdc_cdc_inserts"]
             .map(|name| publication(name, OURS, &[(1, 50), (2, joined)]));
         let found = catalog([table(1, "a", true), table(2, "b", true)], &pair, &["cdc"]);
-        let survey = survey(json!({}), Catalog { oldest_xid, next_xid, ..found }).unwrap();
+        let survey = survey(json!({}), PublicationCatalog { oldest_xid, next_xid, ..found }).unwrap();
         watch.advance(&survey).map(|joined| joined.tables).unwrap_or_default()
     };
     assert!(late(105, 103, 108).is_empty());

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use postgres_protocol::escape::{escape_identifier as quoted, escape_literal};
 
 use super::super::Ddl;
-use super::super::state::Entry;
+use super::super::state::CopiedTable;
 use super::names::spare_name;
 use super::{CopyColumn, CopyTable, Statement, list};
 use crate::source::definitions::{ColumnDefinition, Fill, TableDefinition};
@@ -28,7 +28,7 @@ pub struct Alteration {
     pub statements: Vec<Statement>,
     /// Whether the rows may differ from the source's afterwards.
     pub is_due: bool,
-    /// See [`Entry::kept`].
+    /// See [`CopiedTable::kept`].
     pub kept: Vec<String>,
 }
 
@@ -72,7 +72,7 @@ fn names(table: &TableDefinition, numbers: &[i16]) -> String {
 }
 
 /// Gives a table whose rows are right its key, its `NOT NULL`s, and an index by which changes find their rows.
-pub fn tighten(entry: &Entry, copy: &CopyTable) -> Vec<Statement> {
+pub fn tighten(entry: &CopiedTable, copy: &CopyTable) -> Vec<Statement> {
     let (table, mut statements) = (&entry.definition, Vec::new());
     let is_loose = |column: &&ColumnDefinition| {
         !entry.is_adopted && column.not_null && copy.column(&column.name).is_some_and(|it| !it.not_null)
@@ -105,7 +105,7 @@ pub fn tighten(entry: &Entry, copy: &CopyTable) -> Vec<Statement> {
 
 /// Works out how to alter the copy's table. A column that the user has altered already, or has typed otherwise, is left.
 pub fn alter(
-    old: &Entry,
+    old: &CopiedTable,
     new: &TableDefinition,
     copy: &CopyTable,
     added: &NewColumns,

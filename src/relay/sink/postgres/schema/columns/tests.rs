@@ -17,8 +17,14 @@ fn plan(old: &[ColumnDefinition], new: &[ColumnDefinition], fill: Fill, ddl: Ddl
     let mut copy = CopyTable::default();
     (copy.name, copy.columns) = ("t".into(), old.iter().map(present).collect());
     let added = NewColumns { fills: [(3, fill)].into(), ..NewColumns::default() };
-    let found =
-        alter(&Entry { definition: table(old), ..Entry::default() }, &table(new), &copy, &added, ddl, false);
+    let found = alter(
+        &CopiedTable { definition: table(old), ..CopiedTable::default() },
+        &table(new),
+        &copy,
+        &added,
+        ddl,
+        false,
+    );
     let actions = found.statements.iter().map(|it| it.ways[0].replace("ALTER TABLE t ", "").replace('"', ""));
     (actions.collect(), found.is_due)
 }

@@ -9,8 +9,8 @@ use postgres_protocol::escape::escape_literal;
 use serde::de::DeserializeOwned;
 use wal2cdc_core::host::Encoding;
 
-pub use self::session::{CatalogSession, Watch};
-pub use self::snapshot::Snapshot;
+pub use self::session::{CatalogSession, CatalogWatch};
+pub use self::snapshot::CatalogSnapshot;
 pub use self::table::{Ancestor, Attribute, TableFacts, TableQuery};
 pub use self::types::{Parts, Types};
 use crate::error::{Error, Result};

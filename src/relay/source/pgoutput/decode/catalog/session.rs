@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use wal2cdc_core::host::Encoding;
 
-use super::{Catalog, Snapshot};
+use super::{Catalog, CatalogSnapshot};
 use crate::error::Result;
 use crate::postgres::{Connection, Database, Mode};
 use crate::source::tables::oid_array;
@@ -42,7 +42,7 @@ impl CatalogSession {
     pub fn read<T>(
         &mut self,
         xid: Option<u32>,
-        read: impl FnOnce(&mut Catalog, Snapshot) -> Result<T>,
+        read: impl FnOnce(&mut Catalog, CatalogSnapshot) -> Result<T>,
     ) -> Result<T> {
         let deadline = Instant::now() + if self.has_given_up { 10 * PAUSE } else { PATIENCE };
         loop {
@@ -94,18 +94,18 @@ impl CatalogSession {
 }
 
 /// The parts of a plan that can change without a word from pgoutput: composites, enums and ancestors' names.
-pub struct Watch {
+pub struct CatalogWatch {
     query: String,
     state: String,
     /// The newest snapshot under which the state was the same.
-    snapshot: RefCell<Rc<Snapshot>>,
+    snapshot: RefCell<Rc<CatalogSnapshot>>,
 }
 
-impl Watch {
+impl CatalogWatch {
     /// Starts to watch. `None` if there is nothing to watch.
     pub fn new(
         catalog: &mut Catalog,
-        snapshot: &Rc<Snapshot>,
+        snapshot: &Rc<CatalogSnapshot>,
         composites: &[u32],
         enums: &[u32],
         ancestors: &[u32],

@@ -6,7 +6,7 @@ use crate::lsn::Lsn;
 use crate::postgres::precedes;
 
 #[derive(Default)]
-pub struct Snapshot {
+pub struct CatalogSnapshot {
     pub xmin: u32,
     pub xmax: u32,
     /// `None` on a standby, which does not list them.
@@ -16,7 +16,7 @@ pub struct Snapshot {
 }
 
 impl Catalog<'_> {
-    pub fn snapshot(&mut self) -> Result<Snapshot> {
+    pub fn snapshot(&mut self) -> Result<CatalogSnapshot> {
         let row = self.0.query_one(
             "SELECT pg_snapshot_xmin(s), pg_snapshot_xmax(s), \
              CASE WHEN NOT pg_is_in_recovery() THEN array_to_string(ARRAY(SELECT pg_snapshot_xip(s)), ',') END, \
@@ -25,7 +25,7 @@ impl Catalog<'_> {
         )?;
         let xids =
             |list: String| list.split(',').filter_map(|xid| Some(xid.parse::<u64>().ok()? as u32)).collect();
-        Ok(Snapshot {
+        Ok(CatalogSnapshot {
             xmin: row.get::<u64>(0)? as u32,
             xmax: row.get::<u64>(1)? as u32,
             running: row.get::<Option<String>>(2)?.map(xids),
@@ -34,7 +34,7 @@ impl Catalog<'_> {
     }
 }
 
-impl Snapshot {
+impl CatalogSnapshot {
     /// Whether it is sure to see a transaction that has committed.
     pub fn sees(&self, xid: u32) -> bool {
         precedes(xid, self.xmin)
@@ -55,8 +55,12 @@ mod tests {
 
     #[test]
     fn ids_are_compared_across_a_wraparound() {
-        let snapshot =
-            Snapshot { xmin: u32::MAX - 5, xmax: 10, running: Some(vec![4]), ..Snapshot::default() };
+        let snapshot = CatalogSnapshot {
+            xmin: u32::MAX - 5,
+            xmax: 10,
+            running: Some(vec![4]),
+            ..CatalogSnapshot::default()
+        };
         assert_eq!(
             [u32::MAX - 9, u32::MAX, 4, 5, 10].map(|xid| snapshot.sees(xid)),
             [true, true, false, true, false]

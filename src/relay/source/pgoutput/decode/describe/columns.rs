@@ -3,12 +3,12 @@
 use wal2cdc_core::model::{Column, ColumnDefault, Generated, Table, Type, TypeKind};
 
 use super::super::catalog::{Ancestor, Parts, Types};
-use super::super::memory::Parent;
+use super::super::memory::ParentName;
 use super::Sources;
 
 impl Sources<'_> {
     /// A column's number in the table whose name the events carry, if it is known.
-    pub fn number(&self, position: usize, root: Option<&Parent>) -> Option<i16> {
+    pub fn number(&self, position: usize, root: Option<&ParentName>) -> Option<i16> {
         let attribute = self.columns[position].attribute()?;
         match root {
             None => Some(attribute.number),
@@ -20,7 +20,7 @@ impl Sources<'_> {
     }
 
     /// Lists the columns' positions in the order of that table. One that it lacks stays behind its neighbour.
-    pub fn order(&self, root: Option<&Parent>) -> Vec<usize> {
+    pub fn order(&self, root: Option<&ParentName>) -> Vec<usize> {
         let mut last = 0;
         let numbered = |position| {
             last = self.number(position, root).unwrap_or(last);

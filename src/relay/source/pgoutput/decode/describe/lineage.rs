@@ -7,7 +7,7 @@ use wal2cdc_core::options::Filter;
 use super::super::catalog::{Ancestor, Catalog, TableFacts};
 use super::super::context::Context;
 use super::super::host::refused;
-use super::super::memory::{Lineage, Parent};
+use super::super::memory::{Lineage, ParentName};
 use super::Sources;
 use crate::error::{Error, Result};
 use crate::postgres::precedes;
@@ -23,18 +23,18 @@ pub enum Routing {
 
 impl Lineage {
     pub fn of(facts: &TableFacts) -> Self {
-        let parent = |it: &Ancestor| Parent(it.oid, it.name.schema.clone(), it.name.table.clone());
+        let parent = |it: &Ancestor| ParentName(it.oid, it.name.schema.clone(), it.name.table.clone());
         let parents: Vec<_> = facts.parents().map(parent).collect();
         Self { is_inherited: !facts.is_partition && !parents.is_empty(), parents }
     }
 
     /// The parent at a level. `None` for 0, which is the table itself.
-    pub fn at(&self, level: usize) -> Option<&Parent> {
+    pub fn at(&self, level: usize) -> Option<&ParentName> {
         self.parents.get(level.checked_sub(1)?)
     }
 
     pub fn names(&self, own: &TableName) -> Vec<TableName> {
-        [own.clone()].into_iter().chain(self.parents.iter().map(Parent::name)).collect()
+        [own.clone()].into_iter().chain(self.parents.iter().map(ParentName::name)).collect()
     }
 
     /// Decides whether a table of this lineage is captured, and at which level.
@@ -70,7 +70,7 @@ impl Lineage {
 }
 
 impl<'a> Sources<'a> {
-    pub fn ancestor(&self, parent: &Parent) -> Option<&'a Ancestor> {
+    pub fn ancestor(&self, parent: &ParentName) -> Option<&'a Ancestor> {
         self.facts?.ancestors.iter().find(|ancestor| ancestor.oid == parent.0)
     }
 
@@ -90,7 +90,7 @@ impl<'a> Sources<'a> {
 
     /// The tables whose rules hide its columns too: those of then, and those of today.
     pub(super) fn ancestors(&self, lineage: &Lineage) -> Vec<TableName> {
-        let mut names: Vec<_> = lineage.parents.iter().map(Parent::name).collect();
+        let mut names: Vec<_> = lineage.parents.iter().map(ParentName::name).collect();
         for ancestor in self.facts.iter().flat_map(|facts| &facts.ancestors) {
             if !names.contains(&ancestor.name) {
                 names.push(ancestor.name.clone());

@@ -20,7 +20,7 @@ use wal2cdc_core::plan::TEXT_STORAGE;
 
 pub use self::columns::without_composites;
 pub use self::lineage::Routing;
-use super::catalog::{Attribute, Parts, Snapshot, TableFacts, Types};
+use super::catalog::{Attribute, CatalogSnapshot, Parts, TableFacts, Types};
 use super::context::Context;
 use super::memory::{Description, HiddenName};
 use super::message::{Relation, RelationColumn};
@@ -31,7 +31,7 @@ use crate::postgres::precedes;
 #[derive(Clone, Copy)]
 pub struct Moment<'a> {
     /// Under which the catalog has been read.
-    pub snapshot: &'a Snapshot,
+    pub snapshot: &'a CatalogSnapshot,
     pub xid: u32,
     /// Whether the table is known to have been altered since it was last described.
     pub is_altered: bool,

@@ -152,12 +152,14 @@ class Bench:
             "relay, pgoutput": lambda db, copy: self.relay(db, copy, "pgoutput"),
             "subscription": self.subscription,
         } | ({} if workload in WITHOUT_DEBEZIUM else {"Debezium": self.debezium})
-        with self.source.create_database() as db, ExitStack() as copies:
+        with self.source.create_database() as db, ExitStack() as databases:
+            databases.callback(db.drop)
             write, ready, rates = WORKLOADS[workload][0](db, scale), {}, {}
             db.sql("CREATE PUBLICATION dbz_publication FOR TABLE " + ", ".join(contents(db)))
             dump = db.run("pg_dump", *(f"--table={table}" for table in contents(db))).stdout
             for name, prepare in contenders.items():
-                copy = copies.enter_context(self.target.create_database(extension=False))
+                copy = self.target.create_database(extension=False)
+                databases.callback(copy.drop)
                 copy.run("psql", stdin=dump + "ANALYZE")
                 ready[name] = (copy, prepare(db, copy))
             backlog, wanted = write(), contents(db)

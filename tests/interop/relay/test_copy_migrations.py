@@ -214,6 +214,22 @@ def test_readers_get_in_while_a_repair_waits_for_the_source(db, copy, new_copy_r
     relay.assert_equal("t")
 
 
+@pytest.mark.parametrize("padding", [3_000, 25_000])
+def test_a_backlog_shows_no_change_without_the_rewrite_before_it(db, copy, new_copy_relay, plugin, padding):
+    db.sql("CREATE TABLE t (id int PRIMARY KEY, n int); CREATE TABLE padding (id int PRIMARY KEY, filler text)")
+    db.sql("INSERT INTO t VALUES (1, 100), (2, 100)")
+    relay = new_copy_relay(plugin).loaded()
+    with db.cluster.database(db.name) as locker:
+        with relay.stopped():
+            db.sql("ALTER TABLE t ALTER n TYPE int USING n + 5; UPDATE t SET n = n - 10 WHERE id = 1")
+            for first in range(0, padding, 1000):
+                db.sql("INSERT INTO padding SELECT %s + g, repeat('x', 900) FROM generate_series(1, 1000) g", first)
+            locker.sql("BEGIN; LOCK t")
+        relay.until(lambda: "the copy waits" in relay.log(), "the repair to wait")
+        assert copy.value("SELECT sum(n) FROM t") == 200
+    relay.assert_equal("t", "padding")
+
+
 def test_a_view_in_the_way_stops_the_relay_until_it_is_dropped(db, copy, new_copy_relay):
     db.sql(SHOP)
     relay = new_copy_relay().loaded()

@@ -114,6 +114,22 @@ def test_usual_values_arrive_exactly_in_the_binary_format(db, copy, new_copy_rel
     assert relay.repairs() == 0, relay.log()
 
 
+def test_a_key_that_the_copy_rounds_or_that_is_a_domain_over_an_enum_finds_its_row(db, copy, new_copy_relay, plugin):
+    for side, scale, digits in ((db, "", ""), (copy, "(10,2)", "(0)")):
+        side.sql(f"""CREATE TYPE mood AS ENUM ('sad'); CREATE DOMAIN known AS mood; CREATE TABLE t (
+                         n numeric{scale}, at timestamp{digits}, mood known, v int, PRIMARY KEY (n, at, mood))""")
+    relay = new_copy_relay(plugin).loaded()
+    for change, left in (
+        ("INSERT INTO t VALUES (1.555, '2020-01-01 00:00:00.7', 'sad', 1)", [1]),
+        ("UPDATE t SET v = 2", [2]),
+        ("DELETE FROM t", []),
+    ):
+        db.sql(change)
+        relay.catch_up()
+        assert copy.column("SELECT v FROM t") == left
+    assert relay.repairs() == 0, relay.log()
+
+
 def test_the_end_of_a_backlog_does_not_wait_for_the_commit_interval(db, new_copy_relay, plugin):
     db.sql("CREATE TABLE t (id int PRIMARY KEY)")
     relay = new_copy_relay(plugin).loaded()

@@ -46,6 +46,9 @@ pub struct CopyState {
     /// Whether the first load has made the tables due that the copy had before a `reset`.
     is_load_begun: bool,
     ahead: Vec<Ahead>,
+    /// The digest of the source's catalog at the last sync.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    catalog: String,
 }
 
 impl CopyState {
@@ -67,7 +70,7 @@ struct Driver<'a, 'd> {
     commit_at: Instant,
     /// Whether a look has found a backlog, and the stream has not caught up since.
     has_backlog: bool,
-    /// The catalog's digest at the last sync.
+    /// The catalog's digest at this session's last sync.
     synced: String,
     /// Since when a sync has been wanted, and when the next may begin.
     wanted_since: Option<Instant>,
@@ -189,6 +192,13 @@ impl Driver<'_, '_> {
         self.has_backlog && self.has_caught_up()
     }
 
+    /// Whether DDL may have changed rows without a word in the stream. Only a sync can tell, and commits wait for it.
+    fn may_lack_rewrite(&mut self) -> bool {
+        !self.facts.shows_rewrites
+            && !self.is_loading()
+            && self.look.digest != self.delivery.position().copy.catalog
+    }
+
     /// Commits or syncs, if either is due. It runs between two transactions.
     fn tend(&mut self) -> Result<()> {
         self.note_gaps()?;
@@ -198,7 +208,9 @@ impl Driver<'_, '_> {
         let is_commit_due = self.delivery.has_due_news() && (now >= self.commit_at || self.has_caught_up());
         let is_urgent = self.is_loading() || self.sink()?.is_behind || self.sink()?.has_due();
         let is_asked = self.served.wants_sync() || self.sink()?.wants_sync;
-        if (is_commit_due || is_urgent || is_asked) && now >= self.look_at && !ends_backlog {
+        let must_look =
+            if ends_backlog { !self.facts.shows_rewrites } else { is_commit_due || is_urgent || is_asked };
+        if must_look && now >= self.look_at {
             self.look = self.sink()?.source.read(Look::take)?;
             self.delivered.retain(|xid| !self.look.sees(*xid));
             self.look_at = Instant::now() + now.elapsed() * LOOK_SPACING;
@@ -209,7 +221,7 @@ impl Driver<'_, '_> {
             self.wanted_since = None;
         } else if now >= self.sync_at {
             let waited = self.wanted_since.get_or_insert(now).elapsed();
-            let is_needed = is_urgent || self.served.wants_sync();
+            let is_needed = is_urgent || self.served.wants_sync() || self.may_lack_rewrite();
             let can_wait = self.synced.is_empty() && !is_needed && waited < BACKLOG_FIRST_TIME;
             let gives_way = can_wait && (self.has_backlog || ends_backlog);
             if (lag <= NEAR_BYTES && !gives_way) || (is_needed && waited >= CATCHING_UP_TIME) {
@@ -227,7 +239,7 @@ impl Driver<'_, '_> {
         metrics.during(Activity::WaitingForSink, || self.sink()?.write_all())?;
         let written = Instant::now();
         self.note_gaps()?;
-        if !self.sink()?.is_behind {
+        if !self.sink()?.is_behind && !self.may_lack_rewrite() {
             self.commit_anyway()?;
         }
         let pause = (written - began) * WRITE_SPACING + written.elapsed() * COMMIT_SPACING;

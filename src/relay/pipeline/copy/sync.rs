@@ -186,6 +186,7 @@ impl Driver<'_, '_> {
         let sink = self.sink()?;
         (sink.is_behind, sink.wants_sync) = (false, false);
         let position = self.delivery.position();
+        position.copy.catalog.clone_from(&self.synced);
         if std::mem::take(&mut position.snapshot_pending) {
             info!(rows = position.load.rows, "snapshot finished");
             (position.load, position.copy.is_load_begun) = (LoadState::default(), false);

@@ -132,6 +132,11 @@ impl CopyTable {
 }
 
 impl CopyColumn {
+    /// Whether its type may have a precision that values are rounded to: numeric, the times and interval.
+    pub fn may_round(&self) -> bool {
+        matches!(self.base_oid, 1700 | 1083 | 1266 | 1114 | 1184 | 1186)
+    }
+
     pub fn binary_format(&self) -> Option<BinaryFormat> {
         BinaryFormat::of(self.base_oid).or(self.is_enum.then_some(BinaryFormat::Text))
     }

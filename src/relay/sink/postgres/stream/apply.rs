@@ -59,8 +59,17 @@ fn numbered(prefix: &str, count: usize) -> impl Iterator<Item = String> {
     (0..count).map(move |index| format!("{prefix}{index}"))
 }
 
+/// Compares a column with a value as the column would store it.
 fn equals(column: &CopyColumn, value: &str) -> String {
-    format!("t.{} OPERATOR({}.=) {value}::{}", column.sql_name(), column.operator_schema, column.base_type)
+    let CopyColumn { type_name, base_type, operator_schema, .. } = column;
+    // A domain over an enum has no equality of its own.
+    let stored = format!(
+        "t.{}{}",
+        column.sql_name(),
+        if column.is_enum { format!("::{base_type}") } else { String::new() }
+    );
+    let rounded = if column.may_round() { format!("::{type_name}") } else { String::new() };
+    format!("{stored} OPERATOR({operator_schema}.=) {value}{rounded}::{base_type}")
 }
 
 struct KeyedWriter<'a> {

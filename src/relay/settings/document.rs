@@ -81,9 +81,7 @@ impl Document {
                 match Setting::look_up(entry, &providers, provider) {
                     Ok(setting) => {
                         let value = setting.value.as_str().filter(|value| *value != written);
-                        refusals
-                            .references
-                            .extend(value.map(|value| (value.trim().into(), written.trim().into())));
+                        refusals.references.extend(value.map(|value| (value.into(), written.trim().into())));
                         document.settings.push(setting);
                     }
                     Err(error) => refusals.add(error),

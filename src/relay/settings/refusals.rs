@@ -83,9 +83,11 @@ impl Refusals {
     /// Names the reference where a message quotes what it gave, since that may be a secret.
     fn hide_referenced_values(&mut self) {
         for error in &mut self.errors {
-            for (value, written) in self.references.iter().filter(|(value, _)| !value.is_empty()) {
+            for (value, written) in self.references.iter().filter(|(value, _)| !value.trim().is_empty()) {
                 let name = format!("the value of {written}");
-                error.message = error.message.replace(&format!("\"{value}\""), &name);
+                for quoted in [value, value.trim(), &value.escape_debug().to_string()] {
+                    error.message = error.message.replace(&format!("\"{quoted}\""), &name);
+                }
             }
         }
     }

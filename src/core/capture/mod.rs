@@ -13,7 +13,7 @@ pub use decision::{
 };
 pub(crate) use keys::declared_key;
 pub use keys::{Keys, UniqueIndex};
-pub use types::{CatalogType, NestingBudget, TypeClass};
+pub use types::{CatalogType, NestingBudget, TypeClass, built_in_kind};
 
 use crate::error::Result;
 use crate::host::Cancel;

@@ -76,7 +76,7 @@ impl CatalogType<'_> {
     }
 }
 
-fn built_in_kind(oid: u32) -> TypeKind {
+pub fn built_in_kind(oid: u32) -> TypeKind {
     match oid {
         16 => TypeKind::Bool,
         21 => TypeKind::Int2,

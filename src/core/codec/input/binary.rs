@@ -6,6 +6,7 @@
 use super::{Cursor, bytes, integer, parse, uuid};
 use crate::codec::calendar::{MICROS_PER_DAY, write_date};
 use crate::datum::numeric::{self, Numeric};
+use crate::model::TypeKind;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum BinaryFormat {
@@ -29,23 +30,23 @@ pub enum BinaryFormat {
 
 impl BinaryFormat {
     /// Gives the format of a built-in type, if it is one of these.
-    pub fn of(type_oid: u32) -> Option<Self> {
-        Some(match type_oid {
-            16 => Self::Bool,
-            21 => Self::Int2,
-            23 => Self::Int4,
-            20 => Self::Int8,
-            700 => Self::Float4,
-            701 => Self::Float8,
-            1700 => Self::Numeric,
-            2950 => Self::Uuid,
-            17 => Self::Bytea,
-            1082 => Self::Date,
-            1083 => Self::Time,
-            1114 => Self::Timestamp,
-            1184 => Self::TimestampTz,
-            3802 => Self::Jsonb,
-            25 | 114 | 1042 | 1043 => Self::Text,
+    pub fn of(kind: &TypeKind) -> Option<Self> {
+        Some(match kind {
+            TypeKind::Bool => Self::Bool,
+            TypeKind::Int2 => Self::Int2,
+            TypeKind::Int4 => Self::Int4,
+            TypeKind::Int8 => Self::Int8,
+            TypeKind::Float4 => Self::Float4,
+            TypeKind::Float8 => Self::Float8,
+            TypeKind::Numeric => Self::Numeric,
+            TypeKind::Uuid => Self::Uuid,
+            TypeKind::Bytea => Self::Bytea,
+            TypeKind::Date => Self::Date,
+            TypeKind::Time => Self::Time,
+            TypeKind::Timestamp => Self::Timestamp,
+            TypeKind::TimestampTz => Self::TimestampTz,
+            TypeKind::Jsonb => Self::Jsonb,
+            TypeKind::Text | TypeKind::Json => Self::Text,
             _ => return None,
         })
     }

@@ -3,6 +3,8 @@
 use postgres_protocol::escape::escape_identifier;
 use serde::Deserialize;
 use wal2cdc_core::BinaryFormat;
+use wal2cdc_core::capture::built_in_kind;
+use wal2cdc_core::model::TypeKind;
 
 use crate::error::{Error, Result};
 use crate::postgres::Connection;
@@ -132,13 +134,14 @@ impl CopyTable {
 }
 
 impl CopyColumn {
-    /// Whether its type may have a precision that values are rounded to: numeric, the times and interval.
+    /// Whether its type may have a precision that values are rounded to.
     pub fn may_round(&self) -> bool {
-        matches!(self.base_oid, 1700 | 1083 | 1266 | 1114 | 1184 | 1186)
+        use TypeKind::{Interval, Numeric, Time, TimeTz, Timestamp, TimestampTz};
+        matches!(built_in_kind(self.base_oid), Numeric | Time | TimeTz | Timestamp | TimestampTz | Interval)
     }
 
     pub fn binary_format(&self) -> Option<BinaryFormat> {
-        BinaryFormat::of(self.base_oid).or(self.is_enum.then_some(BinaryFormat::Text))
+        BinaryFormat::of(&built_in_kind(self.base_oid)).or(self.is_enum.then_some(BinaryFormat::Text))
     }
 
     pub fn sql_name(&self) -> String {

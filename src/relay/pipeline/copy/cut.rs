@@ -22,9 +22,8 @@ use crate::stop::StopHandle;
 const VISIBLE_WITHIN: Duration = Duration::from_secs(1);
 
 /// The source at one moment.
-#[derive(Default)]
 pub struct Look {
-    visibility: Option<Visibility>,
+    pub visibility: Visibility,
     pub end_of_wal: Lsn,
     /// See [`definitions::digest`].
     pub digest: String,
@@ -32,16 +31,11 @@ pub struct Look {
 
 impl Look {
     pub fn take(connection: &mut Connection) -> Result<Self> {
-        let visibility = Some(visibility(connection)?);
         Ok(Self {
-            visibility,
+            visibility: visibility(connection)?,
             end_of_wal: probe::ask_end_of_wal(connection)?,
             digest: definitions::digest(connection)?,
         })
-    }
-
-    pub fn sees(&self, xid: u32) -> bool {
-        self.visibility.as_ref().is_some_and(|visibility| visibility.sees(xid))
     }
 }
 

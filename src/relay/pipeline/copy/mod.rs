@@ -1,9 +1,10 @@
-//! Drives a PostgreSQL copy: it streams, commits between transactions, and syncs at a `cut` when that is due.
+//! Drives a PostgreSQL copy: it streams, commits between transactions, and syncs at a `cut` when the `schedule` says so.
 //!
 //! The first load is the first sync, at which every table is new. `requests` serves `backfill` and `verify`.
 
 mod cut;
 mod requests;
+mod schedule;
 mod sync;
 
 use std::ops::ControlFlow;
@@ -14,30 +15,18 @@ use serde::{Deserialize, Serialize};
 
 use self::cut::Look;
 use self::requests::Served;
+use self::schedule::{Call, Chore, Schedule, Situation};
 pub use self::sync::rehearse;
-use super::backfill::NEAR_BYTES;
 use super::delivery::{Delivery, Upcoming};
 use super::session::Session;
 use crate::config::SnapshotMode;
 use crate::error::{Error, Result};
+use crate::lsn::Lsn;
 use crate::metrics::Activity;
 use crate::sink::postgres::{Ahead, Open, Rules, StreamFacts};
 use crate::source::tables::TableReader;
 
 const CHORE_INTERVAL: Duration = Duration::from_millis(5);
-/// The time between two looks at the source's catalog, as a multiple of the time that one takes.
-const LOOK_SPACING: u32 = 10;
-/// The same for commits, during which the stream is not read. The longest pause holds for a copy that is catching up.
-const COMMIT_SPACING: u32 = 10;
-/// Writing the last changes before a commit counts for less, since that is work on the backlog too.
-const WRITE_SPACING: u32 = 2;
-const LONGEST_COMMIT_PAUSE: Duration = Duration::from_secs(1);
-/// A sync waits this long for the stream to come near the present, since its snapshot holds back vacuum meanwhile.
-const CATCHING_UP_TIME: Duration = Duration::from_secs(30);
-/// So much WAL that the stream has yet to bring is a backlog. Its end is committed at once, without the usual wait for more.
-const BACKLOG_BYTES: u64 = 1 << 20;
-/// A session's first sync seldom has anything to do, so for this long it lets a backlog go first.
-const BACKLOG_FIRST_TIME: Duration = Duration::from_secs(1);
 
 /// What a copy stores with the position. The fields' names are a stored format.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -64,17 +53,7 @@ struct Driver<'a, 'd> {
     facts: StreamFacts,
     /// The transactions that have been delivered, and that no snapshot has seen yet.
     delivered: Vec<u32>,
-    /// The last look at the source, and when the next may be.
-    look: Look,
-    look_at: Instant,
-    commit_at: Instant,
-    /// Whether a look has found a backlog, and the stream has not caught up since.
-    has_backlog: bool,
-    /// The catalog's digest at this session's last sync.
-    synced: String,
-    /// Since when a sync has been wanted, and when the next may begin.
-    wanted_since: Option<Instant>,
-    sync_at: Instant,
+    schedule: Schedule,
     /// How many syncs in a row have failed, and the table at which the last one did, with its members' names.
     failures: u32,
     failed_table: Option<(u32, Vec<String>)>,
@@ -88,20 +67,13 @@ pub(super) fn run(
     reader: Arc<dyn TableReader>,
     shows_rewrites: bool,
 ) -> Result<ControlFlow<()>> {
-    let now = Instant::now();
     let mut driver = Driver {
         session,
         delivery,
         reader,
         facts: StreamFacts { shows_rewrites, rules: Rules::of(&session.config.source)? },
         delivered: Vec::new(),
-        look: Look::default(),
-        look_at: now,
-        commit_at: now,
-        has_backlog: false,
-        synced: String::new(),
-        wanted_since: None,
-        sync_at: now,
+        schedule: Schedule::new(Instant::now()),
         failures: 0,
         failed_table: None,
         served: Served::default(),
@@ -183,20 +155,8 @@ impl Driver<'_, '_> {
         Ok(())
     }
 
-    /// Whether the stream has brought all that the source had at the last look.
-    fn has_caught_up(&mut self) -> bool {
-        self.delivery.position().lsn >= self.look.end_of_wal
-    }
-
     fn ends_backlog(&mut self) -> bool {
-        self.has_backlog && self.has_caught_up()
-    }
-
-    /// Whether DDL may have changed rows without a word in the stream. Only a sync can tell, and commits wait for it.
-    fn may_lack_rewrite(&mut self) -> bool {
-        !self.facts.shows_rewrites
-            && !self.is_loading()
-            && self.look.digest != self.delivery.position().copy.catalog
+        self.schedule.ends_backlog(self.delivery.position().lsn)
     }
 
     /// Commits or syncs, if either is due. It runs between two transactions.
@@ -204,31 +164,33 @@ impl Driver<'_, '_> {
         self.note_gaps()?;
         self.sink()?.source.close_if_idle();
         self.tend_requests()?;
-        let (now, ends_backlog) = (Instant::now(), self.ends_backlog());
-        let is_commit_due = self.delivery.has_due_news() && (now >= self.commit_at || self.has_caught_up());
-        let is_urgent = self.is_loading() || self.sink()?.is_behind || self.sink()?.has_due();
-        let is_asked = self.served.wants_sync() || self.sink()?.wants_sync;
-        let must_look =
-            if ends_backlog { !self.facts.shows_rewrites } else { is_commit_due || is_urgent || is_asked };
-        if must_look && now >= self.look_at {
-            self.look = self.sink()?.source.read(Look::take)?;
-            self.delivered.retain(|xid| !self.look.sees(*xid));
-            self.look_at = Instant::now() + now.elapsed() * LOOK_SPACING;
+        let (copy, now) = (self.situation()?, Instant::now());
+        let look = self.schedule.wants_look(copy, now).then(|| self.look()).transpose()?;
+        match self.schedule.next(copy, look, now) {
+            Some(Chore::Sync) => self.sync(),
+            Some(Chore::Commit) => self.commit(),
+            None => Ok(()),
         }
-        let lag = self.look.end_of_wal.0.saturating_sub(self.delivery.position().lsn.0);
-        self.has_backlog = lag > BACKLOG_BYTES || (self.has_backlog && !ends_backlog);
-        if !(is_urgent || is_asked || self.look.digest != self.synced) {
-            self.wanted_since = None;
-        } else if now >= self.sync_at {
-            let waited = self.wanted_since.get_or_insert(now).elapsed();
-            let is_needed = is_urgent || self.served.wants_sync() || self.may_lack_rewrite();
-            let can_wait = self.synced.is_empty() && !is_needed && waited < BACKLOG_FIRST_TIME;
-            let gives_way = can_wait && (self.has_backlog || ends_backlog);
-            if (lag <= NEAR_BYTES && !gives_way) || (is_needed && waited >= CATCHING_UP_TIME) {
-                return self.sync();
-            }
-        }
-        if is_commit_due || ends_backlog { self.commit() } else { Ok(()) }
+    }
+
+    fn situation(&mut self) -> Result<Situation> {
+        let is_awaited = self.is_loading() || self.served.wants_sync();
+        let call = match self.sink()? {
+            sink if is_awaited || sink.is_behind || sink.has_due() => Call::Urgent,
+            sink if sink.wants_sync => Call::Migration,
+            _ => Call::None,
+        };
+        let (position, has_due_news) = (self.delivery.position().lsn, self.delivery.has_due_news());
+        Ok(Situation { position, has_due_news, call, shows_rewrites: self.facts.shows_rewrites })
+    }
+
+    /// Gives the end of the source's WAL, and whether its catalog differs from the last sync's.
+    fn look(&mut self) -> Result<(Lsn, bool)> {
+        let began = Instant::now();
+        let look = self.sink()?.source.read(Look::take)?;
+        self.delivered.retain(|xid| !look.visibility.sees(*xid));
+        self.schedule.note_look(began.elapsed(), Instant::now());
+        Ok((look.end_of_wal, look.digest != self.delivery.position().copy.catalog))
     }
 
     /// Commits, unless that would show a part of a transaction.
@@ -239,11 +201,12 @@ impl Driver<'_, '_> {
         metrics.during(Activity::WaitingForSink, || self.sink()?.write_all())?;
         let written = Instant::now();
         self.note_gaps()?;
-        if !self.sink()?.is_behind && !self.may_lack_rewrite() {
+        let may_lack_rewrite =
+            !self.is_loading() && self.schedule.may_lack_rewrite(self.facts.shows_rewrites);
+        if !self.sink()?.is_behind && !may_lack_rewrite {
             self.commit_anyway()?;
         }
-        let pause = (written - began) * WRITE_SPACING + written.elapsed() * COMMIT_SPACING;
-        self.commit_at = Instant::now() + pause.min(LONGEST_COMMIT_PAUSE);
+        self.schedule.note_commit(written - began, written.elapsed(), Instant::now());
         Ok(())
     }
 

@@ -63,7 +63,8 @@ impl Driver<'_, '_> {
             |table| tables.as_ref().is_none_or(|tables| tables.contains(&table)),
             "a command asks for it",
         );
-        (self.served.request, self.served.rows, self.sync_at) = (Some(request), 0, Instant::now());
+        (self.served.request, self.served.rows) = (Some(request), 0);
+        self.schedule.allow_sync_at(Instant::now());
         Ok(())
     }
 

@@ -137,7 +137,7 @@ impl Driver<'_, '_> {
                 .desk
                 .set_progress(self.served.id(), Some(format!("waiting: {}", error.message)));
         }
-        self.sync_at = Instant::now() + pause;
+        self.schedule.allow_sync_at(Instant::now() + pause);
         if self.is_loading() { self.commit_anyway() } else { Ok(()) }
     }
 
@@ -173,20 +173,19 @@ impl Driver<'_, '_> {
                 committed_at = Instant::now();
             }
         }
-        (self.failures, self.wanted_since) = (0, None);
+        self.failures = 0;
+        self.schedule.note_sync(is_whole);
         if !is_whole {
             return Ok(Ok(()));
         }
 
-        self.sync_at = Instant::now()
-            + started.elapsed().min(LONGEST_REST)
-                * u32::from(!self.is_loading() && !self.served.wants_sync());
-        self.synced = digest.clone().unwrap_or_default();
-        self.look.digest.clone_from(&self.synced);
+        if !self.is_loading() && !self.served.wants_sync() {
+            self.schedule.allow_sync_at(Instant::now() + started.elapsed().min(LONGEST_REST));
+        }
         let sink = self.sink()?;
         (sink.is_behind, sink.wants_sync) = (false, false);
         let position = self.delivery.position();
-        position.copy.catalog.clone_from(&self.synced);
+        position.copy.catalog = digest.clone().unwrap_or_default();
         if std::mem::take(&mut position.snapshot_pending) {
             info!(rows = position.load.rows, "snapshot finished");
             (position.load, position.copy.is_load_begun) = (LoadState::default(), false);

@@ -13,7 +13,7 @@ pub use labels::Labels;
 pub use operation::{Operation, Operations};
 pub use publication::{Published, RowFilter, Rule};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct TableName {
     pub schema: String,
     pub table: String,

@@ -230,6 +230,24 @@ def test_a_backlog_shows_no_change_without_the_rewrite_before_it(db, copy, new_c
     relay.assert_equal("t", "padding")
 
 
+@pytest.mark.parametrize(
+    ("away", "name", "back"),
+    [
+        ("ALTER TABLE s.p RENAME TO p_old", "s.p_old", "ALTER TABLE s.p_old RENAME TO p"),
+        ("ALTER SCHEMA s RENAME TO s_old", "s_old.p", "ALTER SCHEMA s_old RENAME TO s"),
+    ],
+)
+def test_a_table_that_was_renamed_out_of_the_lists_and_back_is_followed(db, new_copy_relay, plugin, away, name, back):
+    db.sql(f"CREATE SCHEMA s; SET LOCAL search_path = s; {SHOP}")
+    relay = new_copy_relay(plugin, {"table.exclude.list": ".*_old.*"}).loaded()
+    with relay.stopped():
+        for statement in (away, f"DELETE FROM {name}", back, "INSERT INTO s.p VALUES (2)"):
+            db.sql(statement)
+    relay.assert_equal("s.p")
+    db.sql("INSERT INTO s.p VALUES (3)")
+    relay.assert_equal("s.p")
+
+
 def test_a_view_in_the_way_stops_the_relay_until_it_is_dropped(db, copy, new_copy_relay):
     db.sql(SHOP)
     relay = new_copy_relay().loaded()

@@ -1,9 +1,11 @@
 """The relay sees today's catalog, and not the change's. No value may come out wrong or unmasked for that."""
 
+from functools import partial
 from pathlib import Path
 
 import pytest
 
+from interop.relay.all_tables import events, rows, start_on_all_tables, while_stopped
 from interop.relay.both_ways import PGOUTPUT, PUBLICATION, behind, plugin_lines, relay_lines, without_times
 
 MASK = {"column.mask.with.3.chars": "public.people.secret"}
@@ -16,34 +18,7 @@ TWO = "CREATE TABLE two PARTITION OF people FOR VALUES IN (2)"
 
 @pytest.fixture
 def start(managed_db, new_relay):
-    """Starts a relay, as a role that is no superuser, on a publication of all tables."""
-
-    def run(setup, settings=None, via_root=False):
-        managed_db.sql(setup)
-        publication = f"CREATE PUBLICATION everything FOR ALL TABLES WITH (publish_via_partition_root = {via_root})"
-        managed_db.admin().sql(publication)
-        relay = new_relay(managed_db, "file", PGOUTPUT | PUBLICATION | {"database.user": "app"} | (settings or {}))
-        relay.start().catch_up()
-        return relay
-
-    return run
-
-
-def while_stopped(relay, *statements):
-    relay.stop()
-    for statement in statements:
-        relay.db.sql(statement)
-
-
-def events(relay):
-    if relay.process.poll() is not None:
-        relay.start()
-    relay.catch_up()
-    return [record["value"] for record in relay.file_records() if record["value"]]
-
-
-def rows(relay):
-    return [(event["source"]["table"], event["after"]) for event in events(relay)]
+    return partial(start_on_all_tables, managed_db, new_relay)
 
 
 @pytest.mark.parametrize("via_root", [False, True])

@@ -44,6 +44,11 @@ impl Context {
         Types::new(self.database.money_scale, self.settings.has_schemas())
     }
 
+    /// Whether pgoutput describes a schema's tables again after the schema has been renamed.
+    pub fn announces_schemas(&self) -> bool {
+        self.database.version >= 160_000
+    }
+
     /// Asks for what a plan needs of a table.
     pub fn query(&self) -> TableQuery<'_> {
         TableQuery {

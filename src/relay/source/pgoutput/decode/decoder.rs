@@ -146,6 +146,7 @@ impl Decoder {
             }
             (Message::Begin { commit_lsn, time, xid }, None) => {
                 let commit = Commit { xid, lsn: Lsn(commit_lsn) };
+                self.relations.watch_names(commit.lsn)?;
                 let is_sent = commit.lsn < self.resume_at;
                 let handling =
                     if is_sent { Handling::Recognise { has_changes: false } } else { Handling::Encode };
@@ -162,7 +163,8 @@ impl Decoder {
             }
             (Message::Commit { end_lsn }, Some(open)) => self.commit(open, Lsn(end_lsn)),
             (Message::Relation(relation), Some(open)) => {
-                self.relations.describe(relation.oid, &wal.data, open.commit.lsn >= self.resume_at);
+                let Commit { xid, lsn } = open.commit;
+                self.relations.describe(relation, &wal.data, xid, lsn >= self.resume_at);
                 Ok(())
             }
             (Message::Type { oid, is_built_in, name }, Some(_)) => {
@@ -223,6 +225,8 @@ impl Decoder {
         if self.open.is_some() || lsn <= self.output.reached {
             return Ok(());
         }
+        // The sooner a rename is found, the fewer changes are in doubt.
+        self.relations.watch_names(lsn)?;
         if lsn <= self.started_at {
             self.output.reach(lsn, b"");
             return Ok(());

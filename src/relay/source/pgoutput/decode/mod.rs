@@ -2,6 +2,7 @@
 //!
 //! `message` reads the protocol and `decoder` follows its transactions. For each table, `describe` joins what pgoutput
 //! says with today's `catalog` and with the `memory` of earlier descriptions, and `planner` makes the core's plan of it.
+//! `renames` places the names that pgoutput does not tell of.
 
 mod catalog;
 mod context;
@@ -13,6 +14,7 @@ mod message;
 mod partitions;
 mod planner;
 mod relations;
+mod renames;
 mod rows;
 mod schema_changes;
 mod stream;

@@ -94,6 +94,10 @@ impl Partitions {
         Ok(())
     }
 
+    pub fn has(&self, leaf: u32) -> bool {
+        self.by_oid.contains_key(&leaf)
+    }
+
     /// Asks the lists again if the root has another name.
     pub fn follow_root(&mut self, root: &TableName, context: &Context) -> Result<()> {
         if self.root.as_ref() == Some(root) {

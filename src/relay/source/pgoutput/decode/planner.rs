@@ -9,13 +9,14 @@ use wal2cdc_core::options::OtherTypes;
 use wal2cdc_core::topics::Topics;
 
 use super::super::publish::LateTables;
-use super::catalog::{Catalog, CatalogSnapshot, CatalogWatch, Parts, Types};
+use super::catalog::{Catalog, CatalogSnapshot, CatalogWatch, NameWatch, Parts, Types};
 use super::context::Context;
 use super::describe::{Moment, Routing, Sources, without_composites};
 use super::host::refused;
 use super::memory::{Description, Memory};
 use super::message::Relation;
 use super::partitions::Partitions;
+use super::renames::Rename;
 use super::rows::TextPlan;
 use super::schema_changes::{Outline, SchemaEvent};
 use crate::error::Result;
@@ -35,6 +36,7 @@ pub struct TablePlan {
     /// The first transaction for which it does not hold.
     pub expires: Option<u32>,
     pub watch: Option<CatalogWatch>,
+    pub rename: Option<Box<Rename>>,
 }
 
 pub enum Capture {
@@ -60,6 +62,7 @@ pub struct PlanRequest<'a> {
     pub relation: &'a Relation,
     pub partitions: Option<&'a Partitions>,
     pub commit: Commit,
+    pub described_in: u32,
     pub is_altered: bool,
     /// Changes the table before its plan is made.
     pub adjust: &'a dyn Fn(&mut Table),
@@ -68,6 +71,7 @@ pub struct PlanRequest<'a> {
 pub struct Planner {
     pub types: Types,
     pub memory: Memory,
+    pub names: NameWatch,
     topics: Topics,
     late_tables: LateTables,
     /// The schema events that must come before the next row.
@@ -76,7 +80,8 @@ pub struct Planner {
 
 impl Planner {
     pub fn new(context: &Context, memory: Memory, late_tables: LateTables) -> Self {
-        Self { types: context.types(), memory, topics: Topics::default(), late_tables, events: Vec::new() }
+        let (types, names) = (context.types(), NameWatch::new(!context.announces_schemas()));
+        Self { types, memory, names, topics: Topics::default(), late_tables, events: Vec::new() }
     }
 
     pub fn plan(
@@ -86,22 +91,25 @@ impl Planner {
         snapshot: CatalogSnapshot,
         context: &Context,
     ) -> Result<TablePlan> {
-        let (PlanRequest { relation, partitions, commit, is_altered, .. }, snapshot) =
+        let (PlanRequest { relation, partitions, commit, described_in, is_altered, .. }, snapshot) =
             (*request, Rc::new(snapshot));
         let facts = catalog.tables(&[relation.oid], &context.query())?.pop();
         let remembered = self.memory.current.get(relation.oid);
-        let moment = Moment { snapshot: &snapshot, xid: commit.xid, is_altered };
+        let moment = Moment { snapshot: &snapshot, xid: commit.xid, described_in, is_altered };
         let mut sources =
             Sources::new(context, relation, facts.as_ref(), 0, remembered.as_deref(), Some(moment));
         sources.borrow_names(catalog, &self.memory.current)?;
         let mut description = sources.description()?;
+        let rename =
+            sources.rename(&description.lineage, || self.names.since(catalog, &snapshot))?.map(Box::new);
+        self.names.is_needed |= partitions.is_some();
 
         let (level, mut is_captured) =
             match description.lineage.decide(&relation.name, facts.as_ref(), Routing::Streamed, context)? {
                 Decision::Captured(route) => (route.level, true),
                 Decision::Filtered(route) => (route.level, false),
                 Decision::Ignored => {
-                    return Ok(TablePlan { capture: Capture::Ignored, expires: None, watch: None });
+                    return Ok(TablePlan { capture: Capture::Ignored, expires: None, watch: None, rename });
                 }
             };
         let mut others = Vec::new();
@@ -157,14 +165,16 @@ impl Planner {
             // A copy may have the table, which may come back to its name before the next look at the catalog.
             self.late_tables.add(relation.oid);
         }
-        let root: Vec<_> = description.lineage.at(level).map(|root| root.0).into_iter().collect();
+        let (root, is_inherited) = (description.lineage.at(level), description.lineage.is_inherited);
+        self.names.is_needed |= root.is_some() && !is_inherited;
+        let root = Vec::from_iter(root.filter(|_| is_inherited).map(|root| root.0));
         // Only codecs that take a composite apart need its fields.
         parts.composites.retain(|_| context.settings.modes.other_types == OtherTypes::Text);
         let watch = CatalogWatch::new(catalog, &snapshot, &parts.composites, &parts.enums, &root)?;
         if is_captured || remembered.is_some() {
             self.memory.set(relation.oid, description, commit.lsn);
         }
-        Ok(TablePlan { capture, expires: sources.expires(), watch })
+        Ok(TablePlan { capture, expires: sources.expires(), watch, rename })
     }
 
     /// Finds the schema event, if one is due, and remembers the outline with the table whose name the events carry.

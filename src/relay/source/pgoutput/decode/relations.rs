@@ -4,14 +4,16 @@ use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use wal2cdc_core::cache::Cache;
-use wal2cdc_core::model::Table;
+use wal2cdc_core::model::{Table, TableName};
 
 use super::catalog::CatalogSession;
 use super::context::Context;
 use super::host::refused;
+use super::memory::Description;
 use super::message::{Message, Relation};
 use super::partitions::Partitions;
 use super::planner::{Capture, Commit, PlanRequest, Planned, Planner, TablePlan};
+use super::renames::Rename;
 use super::survey::Survey;
 use crate::error::{Error, Result};
 use crate::lsn::Lsn;
@@ -23,6 +25,10 @@ const PLAN_BYTES: usize = 64 << 20;
 struct Described {
     /// The message as it came, which is smaller than what it says.
     message: Box<[u8]>,
+    /// The transaction that it came in.
+    xid: u32,
+    /// The name that the table has got since.
+    renamed: Option<TableName>,
     /// Whether it has replaced another since the last plan was made.
     is_altered: bool,
 }
@@ -32,6 +38,8 @@ pub struct Relations {
     pub catalog: CatalogSession,
     survey: Survey,
     described: HashMap<u32, Described>,
+    /// The table that pgoutput has last described under each name.
+    holders: HashMap<TableName, u32>,
     /// The table of the message just before, if that described one.
     last_described: Option<u32>,
     partitions: HashMap<u32, Partitions>,
@@ -51,6 +59,7 @@ impl Relations {
             catalog,
             survey,
             described: HashMap::new(),
+            holders: HashMap::new(),
             last_described: None,
             partitions: HashMap::new(),
             plans: Cache::new(PLAN_BYTES),
@@ -69,23 +78,35 @@ impl Relations {
                 self.partitions.remove(&table);
                 self.plans.remove(&table);
             }
+            self.holders.retain(|_, table| self.described.contains_key(table));
+        }
+        Ok(())
+    }
+
+    /// Drops the plans if a name that pgoutput does not tell of has changed before `lsn`.
+    pub fn watch_names(&mut self, lsn: Lsn) -> Result<()> {
+        if self.planner.names.has_changed(lsn, &mut self.catalog)? {
+            self.plans.clear();
         }
         Ok(())
     }
 
     /// Takes a table's description. `is_news` is false in a transaction that the sink has.
-    pub fn describe(&mut self, oid: u32, message: &[u8], is_news: bool) {
+    pub fn describe(&mut self, relation: Relation, message: &[u8], xid: u32, is_news: bool) {
+        let Relation { oid, name, .. } = relation;
         let is_altered = is_news && self.described.contains_key(&oid);
-        self.described.insert(oid, Described { message: message.into(), is_altered });
+        self.described.insert(oid, Described { message: message.into(), xid, renamed: None, is_altered });
+        self.holders.insert(name, oid);
         self.plans.remove(&oid);
         self.last_described = Some(oid);
     }
 
     fn relation(&self, oid: u32) -> Result<Relation> {
-        match self.described.get(&oid).and_then(|described| Message::parse(&described.message)) {
-            Some(Message::Relation(relation)) => Ok(relation),
-            _ => Err(malformed()),
-        }
+        let described = self.described.get(&oid).ok_or_else(malformed)?;
+        let Some(Message::Relation(relation)) = Message::parse(&described.message) else {
+            return Err(malformed());
+        };
+        Ok(Relation { name: described.renamed.clone().unwrap_or(relation.name), ..relation })
     }
 
     /// Notes a row of a table, or with `None` a truncate. A root's row follows the description of its partition.
@@ -121,6 +142,58 @@ impl Relations {
 
     #[inline]
     pub fn plan(&mut self, table: u32, commit: Commit, context: &Context) -> Result<Rc<TablePlan>> {
+        loop {
+            let plan = self.known_plan(table, commit, context)?;
+            match &plan.rename {
+                Some(rename) if self.is_renamed(table, rename, commit, context) => {
+                    self.rename(table, rename, commit, context)?
+                }
+                _ => return Ok(plan),
+            }
+        }
+    }
+
+    /// Whether a transaction comes after a rename. What pgoutput has said of a name counts first.
+    fn is_renamed(&self, table: u32, rename: &Rename, commit: Commit, context: &Context) -> bool {
+        if rename.name != rename.former {
+            if self.holders.get(&rename.former).is_some_and(|holder| *holder != table) {
+                return true;
+            } else if self.described.get(&table).is_some_and(|it| it.xid == commit.xid) {
+                return false;
+            }
+        }
+        rename.applies(commit, &context.host)
+    }
+
+    #[cold]
+    fn rename(&mut self, table: u32, rename: &Rename, commit: Commit, context: &Context) -> Result<()> {
+        self.plans.remove(&table);
+        if let Some(known) = self.planner.memory.current.get(table) {
+            let description = Description { lineage: rename.lineage.clone(), ..Description::clone(&known) };
+            self.planner.memory.set(table, description, commit.lsn);
+        }
+        self.set_name(table, rename.name.clone());
+        if rename.name.schema == rename.former.schema || !self.partitions.contains_key(&table) {
+            return Ok(());
+        }
+        // Lists and masks may name the partitions, whose schema may be the renamed one.
+        for leaf in self.catalog.read(None, |catalog, _| catalog.tree(table))? {
+            if self.partitions[&table].has(leaf.oid) {
+                let name = TableName { schema: leaf.name.schema, ..self.relation(leaf.oid)?.name };
+                self.set_name(leaf.oid, name);
+                self.add_partition(table, leaf.oid, context)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn set_name(&mut self, table: u32, name: TableName) {
+        self.holders.remove(&name);
+        self.described.entry(table).and_modify(|described| described.renamed = Some(name));
+    }
+
+    #[inline]
+    fn known_plan(&mut self, table: u32, commit: Commit, context: &Context) -> Result<Rc<TablePlan>> {
         let known = self.plans.get(&table);
         if let Some(plan) = known
             && plan.expires.is_none_or(|xid| precedes(commit.xid, xid))
@@ -159,12 +232,13 @@ impl Relations {
         context: &Context,
     ) -> Result<TablePlan> {
         let relation = &self.relation(table)?;
-        let is_altered = self.described.get_mut(&table).is_some_and(|it| std::mem::take(&mut it.is_altered));
+        let described = self.described.get_mut(&table).ok_or_else(malformed)?;
+        let (described_in, is_altered) = (described.xid, std::mem::take(&mut described.is_altered));
         if let Some(partitions) = self.partitions.get_mut(&table) {
             partitions.follow_root(&relation.name, context)?;
         }
-        let request =
-            PlanRequest { relation, partitions: self.partitions.get(&table), commit, is_altered, adjust };
+        let partitions = self.partitions.get(&table);
+        let request = PlanRequest { relation, partitions, commit, described_in, is_altered, adjust };
         self.catalog.read(Some(commit.xid), |catalog, snapshot| {
             self.planner.plan(&request, catalog, snapshot, context)
         })

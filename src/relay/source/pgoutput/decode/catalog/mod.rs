@@ -1,5 +1,6 @@
 //! Today's catalog, as any role can read it over an ordinary connection.
 
+mod names;
 mod session;
 mod snapshot;
 mod table;
@@ -9,6 +10,7 @@ use postgres_protocol::escape::escape_literal;
 use serde::de::DeserializeOwned;
 use wal2cdc_core::host::Encoding;
 
+pub use self::names::NameWatch;
 pub use self::session::{CatalogSession, CatalogWatch};
 pub use self::snapshot::CatalogSnapshot;
 pub use self::table::{Ancestor, Attribute, TableFacts, TableQuery};

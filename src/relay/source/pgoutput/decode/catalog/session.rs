@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use wal2cdc_core::host::Encoding;
 
 use super::{Catalog, CatalogSnapshot};
-use crate::error::Result;
-use crate::postgres::{Connection, Database, Mode};
+use crate::error::{Error, Result};
+use crate::postgres::{Connection, Database, Mode, Row};
 use crate::source::tables::oid_array;
 use crate::stop::StopHandle;
 
@@ -46,7 +46,7 @@ impl CatalogSession {
     ) -> Result<T> {
         let deadline = Instant::now() + if self.has_given_up { 10 * PAUSE } else { PATIENCE };
         loop {
-            let mut connection = self.begin()?;
+            let (mut connection, ()) = self.start(|connection| connection.begin(TRANSACTION))?;
             let mut catalog = Catalog::new(&mut connection, self.encoding)?;
             let snapshot = catalog.snapshot()?;
             // A standby decodes only what it has replayed.
@@ -59,7 +59,7 @@ impl CatalogSession {
             self.end(connection)?;
             self.stop.sleep(PAUSE);
             if self.stop.is_requested() {
-                return Err(crate::Error::transient("stopped while waiting for a commit to show"));
+                return Err(Error::transient("stopped while waiting for a commit to show"));
             }
         }
     }
@@ -74,16 +74,28 @@ impl CatalogSession {
         }
     }
 
-    /// Begins a transaction, on a new connection if the server has closed the idle one.
-    fn begin(&mut self) -> Result<Connection> {
+    /// Selects lists of expressions in one round trip, each under a snapshot of its own.
+    pub(super) fn ask<const N: usize>(&mut self, lists: [&str; N]) -> Result<[Row; N]> {
+        let selects = lists.map(|list| format!("SELECT {list};")).concat();
+        let sql = format!(
+            "BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY; SET LOCAL search_path = pg_catalog; {selects} COMMIT"
+        );
+        let (connection, rows) = self.start(|connection| connection.query(&sql))?;
+        self.connection = Some(connection);
+        rows.try_into()
+            .map_err(|_| Error::transient("PostgreSQL did not answer a question about its catalog"))
+    }
+
+    /// Runs a first step, on a new connection if the server has closed the idle one.
+    fn start<T>(&mut self, step: impl Fn(&mut Connection) -> Result<T>) -> Result<(Connection, T)> {
         if let Some(mut connection) = self.connection.take()
-            && connection.begin(TRANSACTION).is_ok()
+            && let Ok(found) = step(&mut connection)
         {
-            return Ok(connection);
+            return Ok((connection, found));
         }
         let mut connection = Connection::open(&self.database, Mode::Sql)?;
         connection.interrupt_on(&self.stop);
-        connection.begin(TRANSACTION).map(|()| connection)
+        step(&mut connection).map(|found| (connection, found))
     }
 
     fn end(&mut self, mut connection: Connection) -> Result<()> {
@@ -93,7 +105,7 @@ impl CatalogSession {
     }
 }
 
-/// The parts of a plan that can change without a word from pgoutput: composites, enums and ancestors' names.
+/// The parts of a plan that can change without a word from pgoutput: composites, enums and inherited names.
 pub struct CatalogWatch {
     query: String,
     state: String,

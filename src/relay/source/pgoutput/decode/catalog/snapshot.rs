@@ -5,6 +5,10 @@ use crate::error::Result;
 use crate::lsn::Lsn;
 use crate::postgres::precedes;
 
+/// All that has committed lies before this position.
+pub(super) const END_OF_WAL: &str =
+    "CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_insert_lsn() END";
+
 #[derive(Default)]
 pub struct CatalogSnapshot {
     pub xmin: u32,
@@ -17,12 +21,11 @@ pub struct CatalogSnapshot {
 
 impl Catalog<'_> {
     pub fn snapshot(&mut self) -> Result<CatalogSnapshot> {
-        let row = self.0.query_one(
+        let row = self.0.query_one(&format!(
             "SELECT pg_snapshot_xmin(s), pg_snapshot_xmax(s), \
              CASE WHEN NOT pg_is_in_recovery() THEN array_to_string(ARRAY(SELECT pg_snapshot_xip(s)), ',') END, \
-             CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_insert_lsn() END \
-             FROM pg_current_snapshot() s",
-        )?;
+             {END_OF_WAL} FROM pg_current_snapshot() s"
+        ))?;
         let xids =
             |list: String| list.split(',').filter_map(|xid| Some(xid.parse::<u64>().ok()? as u32)).collect();
         Ok(CatalogSnapshot {

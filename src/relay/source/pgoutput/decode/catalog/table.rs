@@ -18,6 +18,9 @@ const WITH_SCHEMA: &str = "JOIN pg_namespace n ON n.oid = c.relnamespace";
 const IS_PARENT: &str = "(relkind = 'p' OR relhassubclass)";
 const COLUMN_NAMES: &str = "ARRAY(SELECT attname FROM pg_attribute \
     WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum)";
+/// A table's row type is renamed and moved with it, and is written less often than its own row.
+const NAME_WRITERS: &str = "json_build_object('schema', n.xmin::text::int8, \
+    'table', (SELECT xmin::text::int8 FROM pg_type WHERE oid = c.reltype)) AS name_writers";
 
 /// Each `writer` is the transaction that made that version of a catalog row.
 #[derive(Default, Deserialize)]
@@ -36,6 +39,9 @@ pub struct TableFacts {
     pub writer: u32,
     /// The transaction that made the table.
     pub creator: u32,
+    /// The transaction that put it into its schema.
+    pub mover: u32,
+    pub name_writers: NameWriters,
     /// Dropped ones included.
     pub attributes: Vec<Attribute>,
     /// The valid unique ones.
@@ -50,6 +56,21 @@ pub struct TableFacts {
 struct Name {
     schema: String,
     table: String,
+}
+
+/// The last transactions that may have changed the two parts of a table's name.
+#[derive(Default, Deserialize)]
+pub struct NameWriters {
+    pub schema: u32,
+    table: u32,
+}
+
+impl NameWriters {
+    /// Lists those that may have made one name of another.
+    pub fn of(&self, former: &TableName, present: &TableName) -> impl Iterator<Item = u32> + use<> {
+        let writers = [(former != present, self.table), (former.schema != present.schema, self.schema)];
+        writers.into_iter().filter_map(|(differs, writer)| differs.then_some(writer))
+    }
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -93,6 +114,7 @@ pub struct Ancestor {
     pub numbers: Vec<i16>,
     pub primary_key: Vec<String>,
     pub writer: u32,
+    pub name_writers: NameWriters,
     /// Of the row that makes it a parent.
     pub link_writer: u32,
 }
@@ -194,7 +216,7 @@ impl TableQuery<'_> {
         );
         let ancestors = list(&format!(
             "SELECT c.oid::int8, nspname AS schema, relname AS table, is_first, link_writer, \
-             c.xmin::text::int8 AS writer, {COLUMN_NAMES} AS columns, \
+             c.xmin::text::int8 AS writer, {NAME_WRITERS}, {COLUMN_NAMES} AS columns, \
              ARRAY(SELECT attnum FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped \
               ORDER BY attnum) AS numbers, \
              ARRAY(SELECT attname FROM pg_index, unnest(indkey) WITH ORDINALITY k (number, place), pg_attribute \
@@ -208,7 +230,9 @@ impl TableQuery<'_> {
             "SELECT c.oid::int8, nspname AS schema, relname AS table, relkind = 'p' AS is_partitioned, \
              relispartition AS is_partition, relreplident AS identity, c.xmin::text::int8 AS writer, \
              {IS_PARENT} AS is_parent, coalesce((SELECT xmin::text::int8 FROM pg_attribute \
-              WHERE (attrelid, attnum) = (c.oid, -1)), 0) AS creator, \
+              WHERE (attrelid, attnum) = (c.oid, -1)), 0) AS creator, {NAME_WRITERS}, \
+             coalesce((SELECT xmin::text::int8 FROM pg_depend WHERE (classid, objid) = (c.tableoid, c.oid) \
+              AND refclassid::int8 = n.tableoid::int8 LIMIT 1), 0) AS mover, \
              relfilenode::int8 AS file, coalesce(has_schema_privilege(n.oid, 'USAGE'), true) AS may_use_schema, \
              EXISTS (SELECT FROM pg_constraint WHERE conrelid = c.oid AND conname = '{LOG_TABLE_MARK}') \
              AS is_log_table, {attributes} AS attributes, {indexes} AS indexes, family.* \

@@ -33,6 +33,13 @@ impl Lineage {
         self.parents.get(level.checked_sub(1)?)
     }
 
+    /// Whether both are of a partition of the same tables, whatever those are called.
+    pub fn has_same_roots(&self, other: &Self) -> bool {
+        !self.is_inherited
+            && !other.is_inherited
+            && self.parents.iter().map(|it| it.0).eq(other.parents.iter().map(|it| it.0))
+    }
+
     pub fn names(&self, own: &TableName) -> Vec<TableName> {
         [own.clone()].into_iter().chain(self.parents.iter().map(ParentName::name)).collect()
     }
@@ -80,7 +87,12 @@ impl<'a> Sources<'a> {
         let Some(facts) = self.facts else { return remembered.cloned().unwrap_or_default() };
         let today = Lineage::of(facts);
         let is_newer = |remembered: &&Lineage| {
-            let above = facts.ancestors.iter().flat_map(|it| [it.writer, it.link_writer]);
+            // New names of a partition's roots come as a `Rename`.
+            if self.moment.is_some() && today.has_same_roots(remembered) {
+                return true;
+            }
+            let above =
+                facts.ancestors.iter().flat_map(|it| [it.writer, it.name_writers.schema, it.link_writer]);
             // NO INHERIT shows only in the columns.
             let columns = facts.attributes.iter().filter(|_| remembered.is_inherited).map(|it| it.writer);
             above.chain(columns).chain([facts.writer]).any(|writer| self.is_later(writer))

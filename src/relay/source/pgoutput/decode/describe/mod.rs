@@ -8,6 +8,7 @@ mod columns;
 mod hiding;
 mod keys;
 mod lineage;
+mod names;
 mod relatives;
 mod shards;
 mod wildcards;
@@ -33,6 +34,8 @@ pub struct Moment<'a> {
     /// Under which the catalog has been read.
     pub snapshot: &'a CatalogSnapshot,
     pub xid: u32,
+    /// The transaction in which pgoutput has last described the table.
+    pub described_in: u32,
     /// Whether the table is known to have been altered since it was last described.
     pub is_altered: bool,
 }

@@ -1,0 +1,59 @@
+//! Watches the names that can change without a word from pgoutput: those of partitioned tables, and of schemas.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::snapshot::END_OF_WAL;
+use super::{Catalog, CatalogSession, CatalogSnapshot};
+use crate::error::Result;
+use crate::lsn::Lsn;
+
+/// A number that changes with any of the names, also if the name is changed back.
+const DIGEST: &str = "(SELECT coalesce(sum(hashtextextended(xmin::text, oid::int8)), 0) FROM ( \
+    SELECT oid, xmin FROM pg_namespace UNION ALL \
+    SELECT oid, xmin FROM pg_class WHERE oid = ANY(ARRAY(SELECT partrelid FROM pg_partitioned_table))) named)";
+/// The pause after a look, as a multiple of the time that it took. One look serves all that commits meanwhile.
+const SPACING: u32 = 20;
+const LONGEST_PAUSE: Duration = Duration::from_millis(20);
+
+pub struct NameWatch {
+    /// Whether a plan depends on such a name.
+    pub is_needed: bool,
+    digest: String,
+    /// The names have been the same since here, at the latest.
+    since: Lsn,
+    /// The last look has seen all that committed before this.
+    reached: Lsn,
+    next_at: Instant,
+}
+
+impl NameWatch {
+    pub fn new(is_needed: bool) -> Self {
+        Self { is_needed, digest: String::new(), since: Lsn(0), reached: Lsn(0), next_at: Instant::now() }
+    }
+
+    /// Looks at the names, unless the last look was after `lsn`. Tells whether they have changed.
+    pub fn has_changed(&mut self, lsn: Lsn, session: &mut CatalogSession) -> Result<bool> {
+        if !self.is_needed || lsn < self.reached {
+            return Ok(false);
+        }
+        thread::sleep(self.next_at.saturating_duration_since(Instant::now()));
+        let began = Instant::now();
+        // The digest's snapshot lies between the two positions.
+        let [before, after] = session.ask([END_OF_WAL, &format!("{END_OF_WAL}, {DIGEST}")])?;
+        self.next_at = Instant::now() + (began.elapsed() * SPACING).min(LONGEST_PAUSE);
+        self.reached = before.get(0)?;
+        let digest = after.get(1)?;
+        if digest == self.digest {
+            return Ok(false);
+        }
+        (self.digest, self.since) = (digest, after.get(0)?);
+        Ok(true)
+    }
+
+    /// Gives a position from which on the names have been those that `catalog` shows.
+    pub fn since(&self, catalog: &mut Catalog, snapshot: &CatalogSnapshot) -> Result<Lsn> {
+        let digest: String = catalog.0.query_one(&format!("SELECT {DIGEST}"))?.get(0)?;
+        Ok(if digest == self.digest { self.since } else { snapshot.lsn })
+    }
+}

@@ -1,0 +1,149 @@
+"""pgoutput does not tell of a root's new name, or before PostgreSQL 16 of a schema's. No change may be lost for that."""
+
+from contextlib import nullcontext
+
+import pytest
+
+from interop.relay.all_tables import events, start_on_all_tables
+from interop.relay.both_ways import PGOUTPUT, behind
+
+PLAIN = "CREATE TABLE app.t (id int PRIMARY KEY, secret text)"
+PARTITIONED = f"{PLAIN} PARTITION BY LIST (id); CREATE TABLE app.part PARTITION OF app.t DEFAULT"
+OLD_ONES = {"table.exclude.list": r".*_old,.*_old\..*"}
+
+
+class Table:
+    """Table `app.t`, and a way to give it another name."""
+
+    def __init__(self, kind, way):
+        self.way, self.setup = way, f"CREATE SCHEMA app; {PLAIN if kind == 'plain' else PARTITIONED}"
+        if way == "move":
+            self.setup += "; CREATE SCHEMA app_old; CREATE SCHEMA app_new"
+
+    def name(self, suffix=""):
+        return f"app.t{suffix}" if self.way == "rename" else f"app{suffix}.t"
+
+    def rename(self, before, after):
+        return {
+            "rename": f"ALTER TABLE app.t{before} RENAME TO t{after}",
+            "move": f"ALTER TABLE app{before}.t SET SCHEMA app{after}",
+            "schema": f"ALTER SCHEMA app{before} RENAME TO app{after}",
+        }[self.way]
+
+    def insert(self, id, suffix=""):
+        return f"INSERT INTO {self.name(suffix)} VALUES ({id}, 'hidden')"
+
+
+@pytest.fixture(params=[("root", "rename"), ("root", "move"), ("root", "schema"), ("plain", "schema")], ids="-".join)
+def table(request):
+    return Table(*request.param)
+
+
+@pytest.fixture
+def relay(managed_db, new_relay, table):
+    return start_on_all_tables(managed_db, new_relay, table.setup, OLD_ONES, via_root=True)
+
+
+def run(relay, *statements, is_behind=False):
+    """Runs each in a transaction, which the relay reads before the next one, or only after the last."""
+    with behind(relay) if is_behind else nullcontext():
+        for statement in statements:
+            relay.db.sql(statement)
+            if not is_behind:
+                relay.catch_up()
+    relay.catch_up()
+
+
+def sent(relay):
+    return {event["after"]["id"]: "{schema}.{table}".format(**event["source"]) for event in events(relay)}
+
+
+def test_changes_follow_a_tables_names(relay, table):
+    names = ["", "_new", "_old", "", "_old", "_new"]
+    run(relay, table.insert(0))
+    for id, (before, after) in enumerate(zip(names, names[1:], strict=False), 1):
+        run(relay, table.rename(before, after), table.insert(id, after))
+    assert sent(relay) == {id: table.name(suffix) for id, suffix in enumerate(names) if suffix != "_old"}
+
+    steps = table.insert(6, "_new"), table.rename("_new", ""), table.insert(7), "GRANT ALL ON app.t TO app"
+    run(relay, *steps, is_behind=True)
+    assert [sent(relay)[id] for id in (6, 7)] == [table.name("_new"), table.name()]
+    assert "WARN" not in relay.log()
+
+
+def test_a_table_that_is_renamed_back_while_the_relay_is_down_is_sent_again(relay, table):
+    relay.stop()
+    for statement in (table.rename("", "_old"), table.insert(1, "_old"), table.rename("_old", ""), table.insert(2)):
+        relay.db.sql(statement)
+    run(relay.start(), table.insert(3))
+    assert sent(relay).items() >= {2: "app.t", 3: "app.t"}.items()
+    assert set(sent(relay).values()) == {"app.t"}
+
+
+def test_a_transaction_that_overlaps_a_rename_loses_nothing(relay, table):
+    with relay.db.connect() as other:
+        run(relay, table.insert(1))
+        # The migration has the earlier id, and renames after the insert.
+        other.sql("BEGIN; SELECT txid_current()")
+        with behind(relay):
+            relay.db.sql(table.insert(2))
+            other.sql(table.rename("", "_old") + "; COMMIT")
+        relay.catch_up()
+        run(relay, table.insert(3, "_old"))
+
+        # The writer has the earlier id, and inserts after the rename.
+        other.sql("BEGIN; SELECT txid_current()")
+        with behind(relay):
+            relay.db.sql(table.rename("_old", ""))
+            other.sql(table.insert(4) + "; COMMIT")
+    assert sent(relay) == dict.fromkeys([1, 2, 4], "app.t")
+
+
+@pytest.mark.parametrize("way", ["rename", "schema"])
+def test_a_table_whose_name_another_has_taken_is_left_out_at_once(managed_db, new_relay, way):
+    table = Table("root", way)
+    relay = start_on_all_tables(managed_db, new_relay, table.setup, OLD_ONES, via_root=True)
+    successor = f"CREATE SCHEMA IF NOT EXISTS app; {PLAIN}"
+    steps = table.insert(1), table.rename("", "_old"), successor, table.insert(2), table.insert(3, "_old")
+    run(relay, *steps, is_behind=True)
+    assert sent(relay) == {1: "app.t", 2: "app.t"}
+
+
+def test_a_change_in_doubt_is_sent_with_a_warning(managed_db, new_relay):
+    table = Table("root", "rename")
+    relay = start_on_all_tables(managed_db, new_relay, table.setup, OLD_ONES, via_root=True)
+    run(relay, table.insert(1), table.rename("", "_old"), table.insert(2, "_old"), is_behind=True)
+    run(relay, table.insert(3, "_old"))
+    assert sent(relay) == {1: "app.t", 2: "app.t"}
+    assert relay.log().count("when table app.t became app.t_old, so its changes from around then are sent as app.t") == 1
+
+
+def test_a_partitions_mask_applies_once_its_schema_has_the_name(managed_db, new_relay):
+    table = Table("root", "schema")
+    settings = OLD_ONES | {"column.mask.with.3.chars": "app.part.secret"}
+    relay = start_on_all_tables(managed_db, new_relay, f"{table.setup}; {table.rename('', '_old')}", settings, True)
+    run(relay, table.insert(1, "_old"), table.rename("_old", ""), table.insert(2))
+    assert [event["after"] for event in events(relay)] == [{"id": 2, "secret": "***"}]
+
+
+def test_a_table_that_is_moved_into_the_lists_sends_no_earlier_change(managed_db, new_relay):
+    table = Table("plain", "move")
+    relay = start_on_all_tables(managed_db, new_relay, f"{table.setup}; {table.rename('', '_old')}", OLD_ONES)
+    steps = table.insert(1, "_old"), table.insert(2, "_old"), table.rename("_old", ""), table.insert(3)
+    run(relay, *steps, is_behind=True)
+    assert sent(relay) == {3: "app.t"}
+
+
+@pytest.mark.parametrize("way", ["rename", "schema"])
+def test_partitions_that_are_published_one_by_one_follow_their_roots_name(managed_db, new_relay, way):
+    table = Table("root", way)
+    managed_db.sql(f"{table.setup}; CREATE TABLE app.part_old PARTITION OF app.t FOR VALUES IN (0)")
+    relay = new_relay(managed_db, "file", PGOUTPUT | OLD_ONES | {"database.user": "app"}).start()
+    run(relay, table.insert(1), table.rename("", "_new"), table.insert(2, "_new"), is_behind=True)
+    with managed_db.connect() as migration, behind(relay):
+        migration.sql("BEGIN; SELECT txid_current()")
+        managed_db.sql(table.insert(3, "_new"))
+        migration.sql(table.rename("_new", "_old") + "; COMMIT")
+    relay.catch_up()
+    run(relay, table.insert(4, "_old"))
+    assert sent(relay) == {1: table.name(), 2: table.name("_new"), 3: table.name("_new")}

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from interop.relay.all_tables import events, rows, start_on_all_tables, while_stopped
-from interop.relay.both_ways import PGOUTPUT, PUBLICATION, behind, plugin_lines, relay_lines, without_times
+from interop.relay.both_ways import PGOUTPUT, behind, plugin_lines, relay_lines, without_times
 
 MASK = {"column.mask.with.3.chars": "public.people.secret"}
 PEOPLE = "CREATE TABLE people (id int PRIMARY KEY, secret text)"

@@ -1,4 +1,4 @@
-"""pgoutput does not tell of a root's new name, or before PostgreSQL 16 of a schema's. No change may be lost for that."""
+"""pgoutput does not tell of a root's new name, or before PostgreSQL 16 of a schema's. No change may be lost."""
 
 from contextlib import nullcontext
 
@@ -115,7 +115,9 @@ def test_a_change_in_doubt_is_sent_with_a_warning(managed_db, new_relay):
     run(relay, table.insert(1), table.rename("", "_old"), table.insert(2, "_old"), is_behind=True)
     run(relay, table.insert(3, "_old"))
     assert sent(relay) == {1: "app.t", 2: "app.t"}
-    assert relay.log().count("when table app.t became app.t_old, so its changes from around then are sent as app.t") == 1
+    assert (
+        relay.log().count("when table app.t became app.t_old, so its changes from around then are sent as app.t") == 1
+    )
 
 
 def test_a_partitions_mask_applies_once_its_schema_has_the_name(managed_db, new_relay):
@@ -147,3 +149,49 @@ def test_partitions_that_are_published_one_by_one_follow_their_roots_name(manage
     relay.catch_up()
     run(relay, table.insert(4, "_old"))
     assert sent(relay) == {1: table.name(), 2: table.name("_new"), 3: table.name("_new")}
+
+
+def test_a_name_that_another_table_had_for_a_time_is_kept_until_the_next_swap(managed_db, new_relay):
+    table = Table("root", "rename")
+    setup = f"{table.setup}; CREATE TABLE app.other_old (LIKE app.t INCLUDING ALL)"
+    relay = start_on_all_tables(managed_db, new_relay, setup, OLD_ONES, via_root=True)
+    swap = f"{table.rename('', '_old')}; ALTER TABLE app.other_old RENAME TO t"
+    back = f"ALTER TABLE app.t RENAME TO other_old; {table.rename('_old', '')}"
+    run(relay, table.insert(1), swap, table.insert(2), back, table.insert(3))
+    run(relay, table.insert(4), swap, table.insert(5), back, table.insert(6), swap, is_behind=True)
+    assert sent(relay) == dict.fromkeys(range(1, 7), "app.t")
+
+
+def test_a_transaction_that_is_open_across_a_schemas_rename_keeps_the_former_name(managed_db, new_relay):
+    table = Table("plain", "schema")
+    relay = start_on_all_tables(managed_db, new_relay, table.setup, OLD_ONES)
+    with managed_db.connect() as writer:
+        run(relay, table.insert(1))
+        writer.sql(f"BEGIN; {table.insert(2)}")
+        run(relay, table.rename("", "_old"))
+        # A later server would describe the table anew for this row, and then for the open transaction too.
+        if managed_db.cluster.major < 16:
+            run(relay, table.insert(3, "_old"))
+        writer.sql("COMMIT")
+    run(relay, table.insert(4, "_old"))
+    assert sent(relay) == {1: "app.t", 2: "app.t"}
+
+
+TOP = "CREATE TABLE top (LIKE app.t) PARTITION BY LIST (id); ALTER TABLE top ATTACH PARTITION app.t DEFAULT"
+
+
+@pytest.mark.parametrize(
+    ("setup", "via_root"),
+    [
+        (PARTITIONED, False),
+        (f"{PARTITIONED}; {TOP}", True),
+        (f"{PLAIN}; CREATE TABLE app.part () INHERITS (app.t)", False),
+    ],
+    ids=["root", "between", "parent"],
+)
+def test_a_mask_applies_once_a_table_above_has_its_name(managed_db, new_relay, setup, via_root):
+    settings = {"column.mask.with.3.chars": r"app\.people\.secret"}
+    relay = start_on_all_tables(managed_db, new_relay, f"CREATE SCHEMA app; {setup}", settings, via_root)
+    insert = "INSERT INTO app.part VALUES ({}, 'plain')"
+    run(relay, insert.format(1), "ALTER TABLE app.t RENAME TO people", insert.format(2))
+    assert [event["after"]["secret"] for event in events(relay)] == ["plain", "***"]

@@ -146,7 +146,7 @@ impl Decoder {
             }
             (Message::Begin { commit_lsn, time, xid }, None) => {
                 let commit = Commit { xid, lsn: Lsn(commit_lsn) };
-                self.relations.watch_names(commit.lsn)?;
+                self.relations.watch_names(commit.lsn, &self.context)?;
                 let is_sent = commit.lsn < self.resume_at;
                 let handling =
                     if is_sent { Handling::Recognise { has_changes: false } } else { Handling::Encode };
@@ -226,7 +226,7 @@ impl Decoder {
             return Ok(());
         }
         // The sooner a rename is found, the fewer changes are in doubt.
-        self.relations.watch_names(lsn)?;
+        self.relations.watch_names(lsn, &self.context)?;
         if lsn <= self.started_at {
             self.output.reach(lsn, b"");
             return Ok(());

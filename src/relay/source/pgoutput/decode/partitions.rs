@@ -29,6 +29,8 @@ pub struct Partitions {
     root: Option<TableName>,
     /// The one that was described last.
     pub latest: u32,
+    /// Whether names above them may have changed since they were noted.
+    pub is_stale: bool,
     /// How many have each.
     counts: BTreeMap<Traits, usize>,
     /// The names under which rules hide a column, apart from the root's.
@@ -67,7 +69,11 @@ impl Partitions {
             Ok((settings.excludes(&names, host).map_err(refused)?, rule))
         };
         let between = facts.iter().flat_map(|facts| &facts.ancestors).map(|ancestor| &ancestor.name);
-        for table in between.chain([&leaf.name]).filter(|_| settings.has_column_rules()) {
+        for table in between
+            .chain(facts.map(|it| &it.name))
+            .chain([&leaf.name])
+            .filter(|_| settings.has_column_rules())
+        {
             for column in &leaf.columns {
                 let own = treatment(&format!("{table}.{}", column.name))?;
                 if own != (false, None)
@@ -94,8 +100,12 @@ impl Partitions {
         Ok(())
     }
 
-    pub fn has(&self, leaf: u32) -> bool {
-        self.by_oid.contains_key(&leaf)
+    /// Lists the partitions that are to be noted again, with the latest last.
+    pub fn take_stale(&mut self) -> Vec<u32> {
+        if !std::mem::take(&mut self.is_stale) {
+            return Vec::new();
+        }
+        self.by_oid.keys().copied().filter(|leaf| *leaf != self.latest).chain([self.latest]).collect()
     }
 
     /// Asks the lists again if the root has another name.

@@ -100,8 +100,7 @@ impl Planner {
             Sources::new(context, relation, facts.as_ref(), 0, remembered.as_deref(), Some(moment));
         sources.borrow_names(catalog, &self.memory.current)?;
         let mut description = sources.description()?;
-        let rename =
-            sources.rename(&description.lineage, || self.names.since(catalog, &snapshot))?.map(Box::new);
+        let rename = sources.rename(&description.lineage, || self.names.since(catalog))?.map(Box::new);
         self.names.is_needed |= partitions.is_some();
 
         let (level, mut is_captured) =
@@ -165,12 +164,16 @@ impl Planner {
             // A copy may have the table, which may come back to its name before the next look at the catalog.
             self.late_tables.add(relation.oid);
         }
-        let (root, is_inherited) = (description.lineage.at(level), description.lineage.is_inherited);
-        self.names.is_needed |= root.is_some() && !is_inherited;
-        let root = Vec::from_iter(root.filter(|_| is_inherited).map(|root| root.0));
+        // The parents' names matter if the events carry one, or if rules may name them.
+        let matter = level > 0 || context.settings.has_column_rules();
+        let mut parents: Vec<_> =
+            facts.iter().flat_map(|it| &it.ancestors).filter(|_| matter).map(|it| it.oid).collect();
+        if !description.lineage.is_inherited {
+            self.names.is_needed |= !std::mem::take(&mut parents).is_empty();
+        }
         // Only codecs that take a composite apart need its fields.
         parts.composites.retain(|_| context.settings.modes.other_types == OtherTypes::Text);
-        let watch = CatalogWatch::new(catalog, &snapshot, &parts.composites, &parts.enums, &root)?;
+        let watch = CatalogWatch::new(catalog, &snapshot, &parts.composites, &parts.enums, &parents)?;
         if is_captured || remembered.is_some() {
             self.memory.set(relation.oid, description, commit.lsn);
         }

@@ -4,16 +4,16 @@ use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use wal2cdc_core::cache::Cache;
-use wal2cdc_core::model::{Table, TableName};
+use wal2cdc_core::model::Table;
 
-use super::catalog::CatalogSession;
+use super::catalog::{Catalog, CatalogSession, TableFacts};
 use super::context::Context;
 use super::host::refused;
 use super::memory::Description;
 use super::message::{Message, Relation};
 use super::partitions::Partitions;
 use super::planner::{Capture, Commit, PlanRequest, Planned, Planner, TablePlan};
-use super::renames::Rename;
+use super::renames::{Names, Renames};
 use super::survey::Survey;
 use crate::error::{Error, Result};
 use crate::lsn::Lsn;
@@ -27,8 +27,6 @@ struct Described {
     message: Box<[u8]>,
     /// The transaction that it came in.
     xid: u32,
-    /// The name that the table has got since.
-    renamed: Option<TableName>,
     /// Whether it has replaced another since the last plan was made.
     is_altered: bool,
 }
@@ -38,8 +36,7 @@ pub struct Relations {
     pub catalog: CatalogSession,
     survey: Survey,
     described: HashMap<u32, Described>,
-    /// The table that pgoutput has last described under each name.
-    holders: HashMap<TableName, u32>,
+    renames: Renames,
     /// The table of the message just before, if that described one.
     last_described: Option<u32>,
     partitions: HashMap<u32, Partitions>,
@@ -59,7 +56,7 @@ impl Relations {
             catalog,
             survey,
             described: HashMap::new(),
-            holders: HashMap::new(),
+            renames: Renames::default(),
             last_described: None,
             partitions: HashMap::new(),
             plans: Cache::new(PLAN_BYTES),
@@ -77,16 +74,19 @@ impl Relations {
                 self.described.remove(&table);
                 self.partitions.remove(&table);
                 self.plans.remove(&table);
+                self.renames.forget(table);
             }
-            self.holders.retain(|_, table| self.described.contains_key(table));
+            self.renames.retain_holders(|table| self.described.contains_key(&table));
         }
         Ok(())
     }
 
     /// Drops the plans if a name that pgoutput does not tell of has changed before `lsn`.
-    pub fn watch_names(&mut self, lsn: Lsn) -> Result<()> {
+    pub fn watch_names(&mut self, lsn: Lsn, context: &Context) -> Result<()> {
         if self.planner.names.has_changed(lsn, &mut self.catalog)? {
             self.plans.clear();
+            self.renames.retain_holders(|_| false);
+            self.partitions.values_mut().for_each(|it| it.is_stale |= context.settings.has_column_rules());
         }
         Ok(())
     }
@@ -95,18 +95,19 @@ impl Relations {
     pub fn describe(&mut self, relation: Relation, message: &[u8], xid: u32, is_news: bool) {
         let Relation { oid, name, .. } = relation;
         let is_altered = is_news && self.described.contains_key(&oid);
-        self.described.insert(oid, Described { message: message.into(), xid, renamed: None, is_altered });
-        self.holders.insert(name, oid);
+        self.described.insert(oid, Described { message: message.into(), xid, is_altered });
+        self.renames.describe(oid, name, xid);
         self.plans.remove(&oid);
         self.last_described = Some(oid);
     }
 
     fn relation(&self, oid: u32) -> Result<Relation> {
-        let described = self.described.get(&oid).ok_or_else(malformed)?;
-        let Some(Message::Relation(relation)) = Message::parse(&described.message) else {
-            return Err(malformed());
-        };
-        Ok(Relation { name: described.renamed.clone().unwrap_or(relation.name), ..relation })
+        match self.described.get(&oid).and_then(|described| Message::parse(&described.message)) {
+            Some(Message::Relation(relation)) => {
+                Ok(Relation { name: self.renames.assumed(oid).cloned().unwrap_or(relation.name), ..relation })
+            }
+            _ => Err(malformed()),
+        }
     }
 
     /// Notes a row of a table, or with `None` a truncate. A root's row follows the description of its partition.
@@ -124,72 +125,71 @@ impl Relations {
         if self.described.get(&leaf.oid).is_some_and(|leaf| !leaf.is_altered) {
             self.described.entry(root.oid).and_modify(|root| root.is_altered = false);
         }
-        let mut facts = None;
-        if context.settings.has_column_rules() {
-            facts =
-                self.catalog.read(None, |catalog, _| catalog.tables(&[leaf.oid], &context.query()))?.pop();
-        }
+        let facts =
+            if context.settings.has_column_rules() { self.facts(&[leaf.oid], context)?.pop() } else { None };
         self.plans.remove(&root.oid);
+        self.note_partition(&root, &leaf, facts.as_ref(), context)
+    }
+
+    fn facts(&mut self, tables: &[u32], context: &Context) -> Result<Vec<TableFacts>> {
+        self.catalog.read(None, |catalog, _| catalog.tables(tables, &context.query()))
+    }
+
+    fn note_partition(
+        &mut self,
+        root: &Relation,
+        leaf: &Relation,
+        facts: Option<&TableFacts>,
+        context: &Context,
+    ) -> Result<()> {
         let remembered = self.planner.memory.current.get(leaf.oid);
-        self.partitions.entry(root.oid).or_default().add(
-            &root,
-            &leaf,
-            facts.as_ref(),
-            remembered.as_deref(),
-            context,
-        )
+        self.partitions.entry(root.oid).or_default().add(root, leaf, facts, remembered.as_deref(), context)
     }
 
-    #[inline]
-    pub fn plan(&mut self, table: u32, commit: Commit, context: &Context) -> Result<Rc<TablePlan>> {
-        loop {
-            let plan = self.known_plan(table, commit, context)?;
-            match &plan.rename {
-                Some(rename) if self.is_renamed(table, rename, commit, context) => {
-                    self.rename(table, rename, commit, context)?
+    /// Notes a root's partitions again if names have changed, since lists and masks may name them or their parents.
+    fn refresh_partitions(&mut self, root: &Relation, context: &Context) -> Result<()> {
+        let stale = self.partitions.get_mut(&root.oid).map(Partitions::take_stale).unwrap_or_default();
+        for batch in stale.chunks(Catalog::BATCH) {
+            let found = self.facts(batch, context)?;
+            for &oid in batch {
+                let Ok(mut leaf) = self.relation(oid) else { continue };
+                let facts = found.iter().find(|facts| facts.oid == oid);
+                if facts.is_some_and(|facts| facts.name.schema == root.name.schema) {
+                    leaf.name.schema.clone_from(&root.name.schema);
                 }
-                _ => return Ok(plan),
-            }
-        }
-    }
-
-    /// Whether a transaction comes after a rename. What pgoutput has said of a name counts first.
-    fn is_renamed(&self, table: u32, rename: &Rename, commit: Commit, context: &Context) -> bool {
-        if rename.name != rename.former {
-            if self.holders.get(&rename.former).is_some_and(|holder| *holder != table) {
-                return true;
-            } else if self.described.get(&table).is_some_and(|it| it.xid == commit.xid) {
-                return false;
-            }
-        }
-        rename.applies(commit, &context.host)
-    }
-
-    #[cold]
-    fn rename(&mut self, table: u32, rename: &Rename, commit: Commit, context: &Context) -> Result<()> {
-        self.plans.remove(&table);
-        if let Some(known) = self.planner.memory.current.get(table) {
-            let description = Description { lineage: rename.lineage.clone(), ..Description::clone(&known) };
-            self.planner.memory.set(table, description, commit.lsn);
-        }
-        self.set_name(table, rename.name.clone());
-        if rename.name.schema == rename.former.schema || !self.partitions.contains_key(&table) {
-            return Ok(());
-        }
-        // Lists and masks may name the partitions, whose schema may be the renamed one.
-        for leaf in self.catalog.read(None, |catalog, _| catalog.tree(table))? {
-            if self.partitions[&table].has(leaf.oid) {
-                let name = TableName { schema: leaf.name.schema, ..self.relation(leaf.oid)?.name };
-                self.set_name(leaf.oid, name);
-                self.add_partition(table, leaf.oid, context)?;
+                self.note_partition(root, &leaf, facts, context)?;
             }
         }
         Ok(())
     }
 
-    fn set_name(&mut self, table: u32, name: TableName) {
-        self.holders.remove(&name);
-        self.described.entry(table).and_modify(|described| described.renamed = Some(name));
+    #[inline]
+    pub fn plan(&mut self, table: u32, commit: Commit, context: &Context) -> Result<Rc<TablePlan>> {
+        if let Some(former) = self.renames.go_back(table, commit.xid) {
+            self.rename(table, former, commit);
+        }
+        loop {
+            let plan = self.known_plan(table, commit, context)?;
+            let Some(rename) = &plan.rename else { return Ok(plan) };
+            // pgoutput is right about the name in the transaction in which it gives it.
+            let is_told = rename.former.own != rename.present.own
+                && self.described.get(&table).is_some_and(|it| it.xid == commit.xid);
+            match if is_told { None } else { self.renames.go_on(table, rename, commit, &context.host) } {
+                Some(present) => self.rename(table, present, commit),
+                None => return Ok(plan),
+            }
+        }
+    }
+
+    /// Has a table planned again, after `renames` has given it other names.
+    #[cold]
+    fn rename(&mut self, table: u32, names: Names, commit: Commit) {
+        self.plans.remove(&table);
+        self.partitions.entry(table).and_modify(|partitions| partitions.is_stale = true);
+        if let Some(known) = self.planner.memory.current.get(table) {
+            let description = Description { lineage: names.lineage, ..Description::clone(&known) };
+            self.planner.memory.set(table, description, commit.lsn);
+        }
     }
 
     #[inline]
@@ -234,6 +234,7 @@ impl Relations {
         let relation = &self.relation(table)?;
         let described = self.described.get_mut(&table).ok_or_else(malformed)?;
         let (described_in, is_altered) = (described.xid, std::mem::take(&mut described.is_altered));
+        self.refresh_partitions(relation, context)?;
         if let Some(partitions) = self.partitions.get_mut(&table) {
             partitions.follow_root(&relation.name, context)?;
         }

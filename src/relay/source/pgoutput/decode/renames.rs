@@ -5,6 +5,7 @@
 //! overlap. So they decide only where no change is lost by that.
 
 use std::cell::Cell;
+use std::collections::HashMap;
 
 use wal2cdc_core::model::TableName;
 
@@ -14,7 +15,28 @@ use super::planner::Commit;
 use crate::lsn::Lsn;
 use crate::postgres::precedes;
 
-/// Which name a change gets if it may be from either side of the rename.
+/// A transaction is taken to be open while fewer than this many others begin. In time every id seems to lie ahead.
+const MAX_OVERLAP: u32 = 1 << 24;
+
+fn began_before(xid: u32, other: u32) -> bool {
+    (1..MAX_OVERLAP).contains(&other.wrapping_sub(xid))
+}
+
+/// A table's own name, and its parents'.
+#[derive(Clone, Default, PartialEq)]
+pub struct Names {
+    pub own: TableName,
+    pub lineage: Lineage,
+}
+
+/// The source at a moment when it had the present names.
+#[derive(Clone, Copy, Default)]
+pub struct Sighting {
+    pub lsn: Lsn,
+    pub next_xid: u32,
+}
+
+/// Which names a change gets if it may be from either side of the rename.
 #[derive(Clone, Copy, PartialEq)]
 pub enum InDoubt {
     Former,
@@ -23,7 +45,7 @@ pub enum InDoubt {
 }
 
 impl InDoubt {
-    /// Prefers the name that the lists take.
+    /// Prefers the names that the lists take.
     pub fn of(is_former_captured: bool, is_present_captured: bool) -> Self {
         match (is_former_captured, is_present_captured) {
             (true, false) => Self::Former,
@@ -33,77 +55,152 @@ impl InDoubt {
     }
 }
 
-/// Today's names of a table and of its parents, which its plan does not have yet.
+/// How today's names differ from those in a plan.
 pub struct Rename {
-    pub name: TableName,
-    pub lineage: Lineage,
-    /// The table's own name in the plan.
-    pub former: TableName,
-    /// All that commits from here on has today's names.
-    pub certain_from: Lsn,
-    /// By their ids, the first transaction that has them. `None` if that is not ahead.
+    pub former: Names,
+    pub present: Names,
+    pub seen: Sighting,
+    /// By their ids, the first transaction after the rename. `None` if that is not ahead.
     pub first_xid: Option<u32>,
     pub in_doubt: InDoubt,
-    /// Given once, when a change gets another name than its id suggests.
+    /// Given once, when a change gets other names than its id suggests.
     pub warning: Cell<Option<String>>,
 }
 
+#[derive(Debug, PartialEq)]
+enum Side {
+    Before,
+    After,
+    /// After, but a transaction that began before this one may yet commit changes from before.
+    AfterFrom(u32),
+}
+
 impl Rename {
-    /// Tells whether a transaction is to have today's names, and whether its id suggests otherwise.
-    fn place(&self, commit: Commit) -> (bool, bool) {
-        let seems_later = self.first_xid.is_none_or(|first| !precedes(commit.xid, first));
-        match self.in_doubt {
-            _ if commit.lsn >= self.certain_from => (true, false),
-            InDoubt::Former => (false, seems_later),
-            InDoubt::Present => (true, !seems_later),
-            InDoubt::ByIds => (seems_later, false),
+    /// Gives a transaction's side, and whether its id suggests the other. `successor` is the transaction in which
+    /// pgoutput has described another table under the former name.
+    fn place(&self, commit: Commit, successor: Option<u32>) -> (Side, bool) {
+        let Commit { xid, lsn } = commit;
+        let (is_seen, seems_later) =
+            (lsn >= self.seen.lsn, self.first_xid.is_none_or(|it| !precedes(xid, it)));
+        match (self.in_doubt, successor) {
+            (InDoubt::Former, Some(it)) if it == xid => (Side::AfterFrom(it), false),
+            (InDoubt::Former, _) if is_seen && !began_before(xid, self.seen.next_xid) => {
+                (Side::AfterFrom(self.seen.next_xid), false)
+            }
+            (InDoubt::Former, Some(it)) if seems_later && precedes(it, xid) => (Side::AfterFrom(it), false),
+            (InDoubt::Former, _) => (Side::Before, seems_later),
+            (InDoubt::Present, _) => (Side::After, !is_seen && !seems_later),
+            (InDoubt::ByIds, _) if is_seen || seems_later || successor == Some(xid) => (Side::After, false),
+            (InDoubt::ByIds, _) => (Side::Before, false),
         }
     }
+}
 
-    /// Whether a transaction is to have today's names.
-    pub fn applies(&self, commit: Commit, host: &RelayHost) -> bool {
-        let (applies, is_doubtful) = self.place(commit);
-        if let Some(message) = is_doubtful.then(|| self.warning.take()).flatten() {
+/// What a session knows of its tables' names, beyond their descriptions.
+#[derive(Default)]
+pub struct Renames {
+    /// The names that tables have got since they were described.
+    assumed: HashMap<u32, TableName>,
+    /// The table last described under each name since the names have changed, and in which transaction.
+    holders: HashMap<TableName, (u32, u32)>,
+    /// The names of tables that have left the lists, for the transactions that began before an id.
+    former: HashMap<u32, (Names, u32)>,
+}
+
+impl Renames {
+    pub fn assumed(&self, table: u32) -> Option<&TableName> {
+        self.assumed.get(&table)
+    }
+
+    pub fn describe(&mut self, table: u32, name: TableName, xid: u32) {
+        self.forget(table);
+        self.holders.insert(name, (table, xid));
+    }
+
+    pub fn forget(&mut self, table: u32) {
+        self.assumed.remove(&table);
+        self.former.remove(&table);
+    }
+
+    /// Forgets the holders of names that `is_current` turns down.
+    pub fn retain_holders(&mut self, is_current: impl Fn(u32) -> bool) {
+        self.holders.retain(|_, (table, _)| is_current(*table));
+    }
+
+    /// Gives a table's former names again, if the transaction was open while it had them.
+    #[inline]
+    pub fn go_back(&mut self, table: u32, xid: u32) -> Option<Names> {
+        self.former.get(&table).filter(|(_, until)| began_before(xid, *until))?;
+        let (names, _) = self.former.remove(&table)?;
+        self.assumed.insert(table, names.own.clone());
+        Some(names)
+    }
+
+    /// Gives a table's present names, if the transaction is to have them.
+    pub fn go_on(&mut self, table: u32, rename: &Rename, commit: Commit, host: &RelayHost) -> Option<Names> {
+        let holder = self.holders.get(&rename.former.own).filter(|(holder, _)| *holder != table);
+        let (side, is_doubtful) = rename.place(commit, holder.map(|(_, xid)| *xid));
+        if let Some(message) = is_doubtful.then(|| rename.warning.take()).flatten() {
             host.doubt(
                 message,
-                "This lasts until the relay has read what was committed before it saw the new name.",
+                "This lasts until the relay has read the transactions that began before it saw the new name.",
             );
         }
-        applies
+        match side {
+            Side::Before => return None,
+            Side::After => self.former.remove(&table),
+            Side::AfterFrom(xid) => self.former.insert(table, (rename.former.clone(), xid)),
+        };
+        self.assumed.insert(table, rename.present.own.clone());
+        Some(rename.present.clone())
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::Side::{After, AfterFrom, Before};
     use super::*;
 
-    /// Places four transactions around a rename by transaction 100, which was found at position 1000.
-    fn placed(in_doubt: InDoubt) -> [(bool, bool); 4] {
+    /// Places a transaction beside a rename by transaction 100, which was seen at position 1000, before 110 began.
+    fn place(captured: (bool, bool), xid: u32, lsn: u64, successor: Option<u32>) -> (Side, bool) {
         let rename = Rename {
-            name: TableName::default(),
-            lineage: Lineage::default(),
-            former: TableName::default(),
-            certain_from: Lsn(1000),
+            former: Names::default(),
+            present: Names::default(),
+            seen: Sighting { lsn: Lsn(1000), next_xid: 110 },
             first_xid: Some(100),
-            in_doubt,
+            in_doubt: InDoubt::of(captured.0, captured.1),
             warning: Cell::default(),
         };
-        [(99, 999), (100, 999), (99, 1000), (100, 1000)]
-            .map(|(xid, lsn)| rename.place(Commit { xid, lsn: Lsn(lsn) }))
+        rename.place(Commit { xid, lsn: Lsn(lsn) }, successor)
     }
 
     #[test]
-    fn a_change_in_doubt_gets_the_name_that_is_captured() {
-        let certain = (true, false);
-        assert_eq!(placed(InDoubt::of(true, false)), [(false, false), (false, true), certain, certain]);
-        assert_eq!(placed(InDoubt::of(false, true)), [(true, true), (true, false), certain, certain]);
+    fn a_table_that_leaves_the_lists_keeps_its_name_for_all_that_began_before_the_look() {
+        let placed = [(99, 999), (100, 999), (109, 1000), (110, 1000)]
+            .map(|(xid, lsn)| place((true, false), xid, lsn, None));
+        assert_eq!(placed, [(Before, false), (Before, true), (Before, true), (AfterFrom(110), false)]);
+    }
+
+    #[test]
+    fn a_successor_ends_the_former_name_unless_the_rename_is_still_ahead() {
+        let placed = [(99, 90), (104, 105), (105, 105), (106, 105)]
+            .map(|(xid, it)| place((true, false), xid, 999, Some(it)).0);
+        assert_eq!(placed, [Before, Before, AfterFrom(105), AfterFrom(105)]);
+    }
+
+    #[test]
+    fn a_table_that_enters_the_lists_has_its_name_at_once() {
+        let placed =
+            [(99, 999), (100, 999), (99, 1000)].map(|(xid, lsn)| place((false, true), xid, lsn, None));
+        assert_eq!(placed, [(After, true), (After, false), (After, false)]);
     }
 
     #[test]
     fn ids_decide_where_the_lists_take_both_names_or_neither() {
-        for is_captured in [true, false] {
-            let sides = placed(InDoubt::of(is_captured, is_captured));
-            assert_eq!(sides, [(false, false), (true, false), (true, false), (true, false)]);
+        for captured in [(true, true), (false, false)] {
+            let placed =
+                [(99, 999), (100, 999), (99, 1000)].map(|(xid, lsn)| place(captured, xid, lsn, None));
+            assert_eq!(placed, [(Before, false), (After, false), (After, false)]);
         }
     }
 }

@@ -3,15 +3,19 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
+use super::super::renames::Sighting;
 use super::snapshot::END_OF_WAL;
-use super::{Catalog, CatalogSession, CatalogSnapshot};
+use super::{Catalog, CatalogSession};
 use crate::error::Result;
 use crate::lsn::Lsn;
+use crate::postgres::Row;
 
 /// A number that changes with any of the names, also if the name is changed back.
 const DIGEST: &str = "(SELECT coalesce(sum(hashtextextended(xmin::text, oid::int8)), 0) FROM ( \
     SELECT oid, xmin FROM pg_namespace UNION ALL \
     SELECT oid, xmin FROM pg_class WHERE oid = ANY(ARRAY(SELECT partrelid FROM pg_partitioned_table))) named)";
+/// `age` counts from the next id. A snapshot's `xmax` may lie before transactions that are open.
+const NEXT_XID: &str = "(age('3'::xid)::int8 + 3) & 4294967295";
 /// The pause after a look, as a multiple of the time that it took. One look serves all that commits meanwhile.
 const SPACING: u32 = 20;
 const LONGEST_PAUSE: Duration = Duration::from_millis(20);
@@ -20,8 +24,8 @@ pub struct NameWatch {
     /// Whether a plan depends on such a name.
     pub is_needed: bool,
     digest: String,
-    /// The names have been the same since here, at the latest.
-    since: Lsn,
+    /// The names have been the same since then, at the latest.
+    since: Sighting,
     /// The last look has seen all that committed before this.
     reached: Lsn,
     next_at: Instant,
@@ -29,7 +33,13 @@ pub struct NameWatch {
 
 impl NameWatch {
     pub fn new(is_needed: bool) -> Self {
-        Self { is_needed, digest: String::new(), since: Lsn(0), reached: Lsn(0), next_at: Instant::now() }
+        Self {
+            is_needed,
+            digest: String::new(),
+            since: Sighting::default(),
+            reached: Lsn(0),
+            next_at: Instant::now(),
+        }
     }
 
     /// Looks at the names, unless the last look was after `lsn`. Tells whether they have changed.
@@ -40,20 +50,28 @@ impl NameWatch {
         thread::sleep(self.next_at.saturating_duration_since(Instant::now()));
         let began = Instant::now();
         // The digest's snapshot lies between the two positions.
-        let [before, after] = session.ask([END_OF_WAL, &format!("{END_OF_WAL}, {DIGEST}")])?;
+        let [before, after] = session.ask([END_OF_WAL, &state_of_names()])?;
         self.next_at = Instant::now() + (began.elapsed() * SPACING).min(LONGEST_PAUSE);
         self.reached = before.get(0)?;
-        let digest = after.get(1)?;
+        let digest = after.get(0)?;
         if digest == self.digest {
             return Ok(false);
         }
-        (self.digest, self.since) = (digest, after.get(0)?);
+        (self.digest, self.since) = (digest, sighting(&after)?);
         Ok(true)
     }
 
-    /// Gives a position from which on the names have been those that `catalog` shows.
-    pub fn since(&self, catalog: &mut Catalog, snapshot: &CatalogSnapshot) -> Result<Lsn> {
-        let digest: String = catalog.0.query_one(&format!("SELECT {DIGEST}"))?.get(0)?;
-        Ok(if digest == self.digest { self.since } else { snapshot.lsn })
+    /// Gives a moment from which on the names have been those that `catalog` shows.
+    pub fn since(&self, catalog: &mut Catalog) -> Result<Sighting> {
+        let now = catalog.0.query_one(&format!("SELECT {}", state_of_names()))?;
+        if now.get::<String>(0)? == self.digest { Ok(self.since) } else { sighting(&now) }
     }
+}
+
+fn state_of_names() -> String {
+    format!("{DIGEST}, {END_OF_WAL}, {NEXT_XID}")
+}
+
+fn sighting(state: &Row) -> Result<Sighting> {
+    Ok(Sighting { lsn: state.get(1)?, next_xid: state.get::<u64>(2)? as u32 })
 }

@@ -7,57 +7,80 @@ use wal2cdc_core::model::TableName;
 
 use super::super::catalog::TableFacts;
 use super::super::memory::{Lineage, ParentName};
-use super::super::renames::{InDoubt, Rename};
+use super::super::renames::{InDoubt, Names, Rename, Sighting};
 use super::{Moment, Routing, Sources};
 use crate::error::Result;
-use crate::lsn::Lsn;
 
 impl Sources<'_> {
     /// Gives today's names, if they differ from those in the description. `since` tells from when on they are certain.
-    pub fn rename(&self, lineage: &Lineage, since: impl FnOnce() -> Result<Lsn>) -> Result<Option<Rename>> {
+    pub fn rename(
+        &self,
+        lineage: &Lineage,
+        since: impl FnOnce() -> Result<Sighting>,
+    ) -> Result<Option<Rename>> {
         let Some((facts, moment)) = self.facts.zip(self.moment) else { return Ok(None) };
-        let former = &self.relation.name;
-        let name = match facts.is_partitioned {
-            true => facts.name.clone(),
-            false if self.context.announces_schemas() => former.clone(),
-            false => TableName { schema: facts.name.schema.clone(), table: former.table.clone() },
-        };
-        let today = Some(Lineage::of(facts)).filter(|today| today.has_same_roots(lineage));
-        let today = today.unwrap_or_else(|| lineage.clone());
-        if name == *former && today == *lineage {
+        let former = Names { own: self.relation.name.clone(), lineage: lineage.clone() };
+        let mut present = former.clone();
+        if facts.is_partitioned {
+            present.own.clone_from(&facts.name);
+        } else if !self.context.announces_schemas() {
+            present.own.schema.clone_from(&facts.name.schema);
+        }
+        let today = Lineage::of(facts);
+        if today.has_same_roots(lineage) {
+            present.lineage = today;
+        }
+        if present == former {
             return Ok(None);
         }
 
-        // A migration mostly writes before it renames, so its own rows keep the name that pgoutput gave.
-        let mut writers: Vec<_> = facts.name_writers.of(former, &name).map(|xid| (xid, 1)).collect();
-        for (then, now) in lineage.parents.iter().zip(&today.parents) {
-            let parent = self.ancestor(now).into_iter();
-            writers
-                .extend(parent.flat_map(|it| it.name_writers.of(&then.name(), &it.name)).map(|xid| (xid, 0)));
+        let first_xid = self.first_xid_after(&former, &present, facts, moment);
+        if present.lineage == former.lineage && self.is_announced(facts, moment) {
+            let seen = Sighting { lsn: moment.snapshot.lsn, next_xid: moment.snapshot.xmax };
+            return Ok(Some(Rename {
+                former,
+                present,
+                seen,
+                first_xid,
+                in_doubt: InDoubt::Former,
+                warning: Cell::default(),
+            }));
         }
-        let ahead = writers
-            .into_iter()
-            .filter(|(xid, _)| *xid == moment.xid || moment.snapshot.is_later(*xid, moment.xid));
-        let first_xid =
-            ahead.map(|(xid, own)| xid.wrapping_add(own)).max_by_key(|xid| xid.wrapping_sub(moment.xid));
-
-        let (before, after) = (self.sent_as(former, lineage)?, self.sent_as(&name, &today)?);
-        let (in_doubt, certain_from) = match today == *lineage && self.is_announced(facts, moment) {
-            true => (None, moment.snapshot.lsn),
-            false => (Some(InDoubt::of(before.1, after.1)), since()?),
-        };
+        let ((before, was_captured), (after, is_captured)) =
+            (self.sent_as(&former)?, self.sent_as(&present)?);
+        let (in_doubt, sent) =
+            (InDoubt::of(was_captured, is_captured), if was_captured { &before } else { &after });
+        let warning = format!(
+            "pgoutput does not say when table {before} became {after}, so its changes from around then are sent as {sent}"
+        );
         // A copy knows its tables by oid, so for it the name makes no difference.
-        let warning = (in_doubt.is_some() && !self.context.settings.record_relation).then(|| {
-            let (former, present, sent) = (&before.0, &after.0, if before.1 { &before.0 } else { &after.0 });
-            format!("pgoutput does not say when table {former} became {present}, so its changes from around then are sent as {sent}")
-        });
-        let (former, in_doubt, warning) =
-            (former.clone(), in_doubt.unwrap_or(InDoubt::Former), Cell::new(warning));
-        Ok(Some(Rename { name, lineage: today, former, certain_from, first_xid, in_doubt, warning }))
+        let warning = Cell::new(Some(warning).filter(|_| !self.context.settings.record_relation));
+        Ok(Some(Rename { former, present, seen: since()?, first_xid, in_doubt, warning }))
+    }
+
+    /// Gives the id from which on transactions seem to have the present names, unless this one does.
+    fn first_xid_after(
+        &self,
+        former: &Names,
+        present: &Names,
+        facts: &TableFacts,
+        moment: Moment,
+    ) -> Option<u32> {
+        // A migration mostly writes before it renames, so its own rows keep the name that pgoutput gave.
+        let own = facts.name_writers.of(&former.own, &present.own).map(|xid| (xid, xid.wrapping_add(1)));
+        let parents = former.lineage.parents.iter().zip(facts.parents());
+        let above = parents
+            .filter(|_| former.lineage != present.lineage)
+            .flat_map(|(then, now)| now.name_writers.of(&then.name(), &now.name));
+        own.chain(above.map(|xid| (xid, xid)))
+            .filter(|(writer, _)| *writer == moment.xid || moment.snapshot.is_later(*writer, moment.xid))
+            .map(|(_, first)| first)
+            .max_by_key(|first| first.wrapping_sub(moment.xid))
     }
 
     /// Gives the name that events would carry, and whether there would be any.
-    fn sent_as(&self, own: &TableName, lineage: &Lineage) -> Result<(TableName, bool)> {
+    fn sent_as(&self, names: &Names) -> Result<(TableName, bool)> {
+        let Names { own, lineage } = names;
         let (level, is_captured) = match lineage.decide(own, self.facts, Routing::Streamed, self.context)? {
             Decision::Captured(route) => (route.level, true),
             Decision::Filtered(route) => (route.level, false),

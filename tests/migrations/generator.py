@@ -62,7 +62,9 @@ class Migrator:
 
     def any_write(self, table: Table) -> str:
         statement = write(self.session, self.name(table), self.dice)
-        return f"DO $$ BEGIN {statement}; EXCEPTION WHEN integrity_constraint_violation THEN END $$"
+        # Another writer may have moved a row to another partition.
+        refusals = "integrity_constraint_violation OR serialization_failure"
+        return f"DO $$ BEGIN {statement}; EXCEPTION WHEN {refusals} THEN END $$"
 
     def write(self, table: Table) -> None:
         self.sql(self.any_write(table))

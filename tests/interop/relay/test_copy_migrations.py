@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import random
-import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -276,21 +275,6 @@ def differences(db, copy, scope):
     return found
 
 
-def catch_up_past_dropped_children(relay, plugin):
-    """pgoutput cannot tell whose child a table was that is dropped before it is read. This follows the hint."""
-    while True:
-        try:
-            return relay.catch_up()
-        except AssertionError:
-            child = re.search(r"table (\S+) was dropped before its changes were read", relay.log().splitlines()[-1])
-            excluded = relay.settings.get("table.exclude.list", "").split(",")
-            if plugin != "pgoutput" or not child or child[1] in excluded:
-                raise
-            relay.settings["table.exclude.list"] = ",".join(filter(None, [*excluded, child[1]]))
-            print(f"-- passing over {child[1]}")
-            relay.start()
-
-
 @pytest.mark.parametrize("seed", range(FIRST, LAST + 1))
 def test_a_copy_follows_random_migrations_and_kills(db, copy, new_copy_relay, installation, monkeypatch, plugin, seed):
     dice, scope = random.Random(seed), list(SCOPES)[seed % len(SCOPES)]
@@ -317,7 +301,7 @@ def test_a_copy_follows_random_migrations_and_kills(db, copy, new_copy_relay, in
                         relay.kill()
                         migrator.step()
                         relay.start()
-            catch_up_past_dropped_children(relay, plugin)
+            relay.catch_up()
             with contextlib.suppress(TimeoutError):
                 relay.until(lambda: not differences(db, copy, scope), "the copy to be equal")
             assert differences(db, copy, scope) == {}, relay.log()

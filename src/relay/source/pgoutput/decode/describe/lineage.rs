@@ -146,8 +146,10 @@ impl<'a> Sources<'a> {
                 false => (parent.columns.len(), settings.via_inheritance_root),
             };
             let is_alike = 2 * common > all;
+            // A copy needs no answer: the rows have left the parent, or were never in it.
             if is_alike
                 && lends_name
+                && !settings.record_relation
                 && !is_settled
                 && settings.captures(&parent.name, None, host).map_err(refused)?
             {

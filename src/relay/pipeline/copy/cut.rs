@@ -13,17 +13,17 @@ use crate::error::{Error, Result};
 use crate::lsn::Lsn;
 use crate::pipeline::backfill::WATERMARK;
 use crate::pipeline::delivery::Upcoming;
-use crate::postgres::{Connection, Mode, Visibility, probe};
+use crate::postgres::{Commits, Connection, Mode, Visibility, probe};
 use crate::sink::postgres::prepare_reading;
 use crate::source::{SourceConfig, definitions};
 use crate::stop::StopHandle;
 
 /// How long the stream stands still for delivered transactions to become visible.
-const VISIBLE_WITHIN: Duration = Duration::from_secs(1);
+pub const VISIBLE_WITHIN: Duration = Duration::from_secs(1);
 
 /// The source at one moment.
 pub struct Look {
-    pub visibility: Visibility,
+    pub commits: Commits,
     pub end_of_wal: Lsn,
     /// See [`definitions::digest`].
     pub digest: String,
@@ -32,7 +32,7 @@ pub struct Look {
 impl Look {
     pub fn take(connection: &mut Connection) -> Result<Self> {
         Ok(Self {
-            visibility: visibility(connection)?,
+            commits: Commits::ask(connection)?,
             end_of_wal: probe::ask_end_of_wal(connection)?,
             digest: definitions::digest(connection)?,
         })
@@ -80,15 +80,17 @@ impl Driver<'_, '_> {
             for table in locked {
                 connection.execute(&format!("LOCK ONLY {table} IN ACCESS SHARE MODE"))?;
             }
-            let visibility = visibility(&mut connection)?;
+            let Commits { visibility, may_await_relay } = Commits::ask(&mut connection)?;
             self.delivered.retain(|xid| !visibility.sees(*xid));
-            match self.delivered.first().copied() {
+            self.inherited.retain(|xid| !visibility.sees(*xid));
+            match self.delivered.first().or(self.inherited.first()).copied() {
                 None => return Ok((connection, visibility)),
                 Some(xid) if Instant::now() > deadline => {
-                    // The relay itself may be the standby that it waits for.
-                    warn!("committing the copy while some of its tables are behind");
-                    self.sink()?.write_all()?;
-                    self.commit_anyway()?;
+                    if may_await_relay {
+                        warn!("committing the copy while some of its tables are behind");
+                        self.sink()?.write_all()?;
+                        self.commit_anyway()?;
+                    }
                     return Err(Error::transient(format!(
                         "the committed transaction {xid} is not visible yet; a synchronous standby may be away"
                     )));

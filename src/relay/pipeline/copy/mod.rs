@@ -9,11 +9,12 @@ mod sync;
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use self::cut::Look;
+use self::cut::{Look, VISIBLE_WITHIN};
 use self::requests::Served;
 use self::schedule::{Call, Chore, Schedule, Situation};
 pub use self::sync::rehearse;
@@ -53,6 +54,8 @@ struct Driver<'a, 'd> {
     facts: StreamFacts,
     /// The transactions that have been delivered, and that no snapshot has seen yet.
     delivered: Vec<u32>,
+    /// Those that an earlier session may have delivered.
+    inherited: Vec<u32>,
     schedule: Schedule,
     /// How many syncs in a row have failed, and the table at which the last one did, with its members' names.
     failures: u32,
@@ -73,6 +76,7 @@ pub(super) fn run(
         reader,
         facts: StreamFacts { shows_rewrites, rules: Rules::of(&session.config.source)? },
         delivered: Vec::new(),
+        inherited: Vec::new(),
         schedule: Schedule::new(Instant::now()),
         failures: 0,
         failed_table: None,
@@ -97,7 +101,7 @@ impl Driver<'_, '_> {
     fn start(&mut self) -> Result<()> {
         self.sink()?.shows_rewrites = self.facts.shows_rewrites;
         self.sink()?.ahead = self.delivery.position().copy.ahead.clone();
-        self.delivered = self.sink()?.source.read(cut::awaiting_standby)?;
+        self.inherited = self.sink()?.source.read(cut::awaiting_standby)?;
         if self.is_loading() && !std::mem::replace(&mut self.delivery.position().copy.is_load_begun, true) {
             self.sink()?.make_due_where(|_| true, "this is a first start");
         }
@@ -126,7 +130,10 @@ impl Driver<'_, '_> {
             }
             self.advance(|_| true)?;
         }
-        if self.delivery.position().partial.is_none() {
+        // Without a look at the catalog, pgoutput's last transactions are left for the next start.
+        if self.delivery.position().partial.is_none()
+            && (self.facts.shows_rewrites || self.delivered.is_empty())
+        {
             self.commit()?;
         }
         Ok(ControlFlow::Break(()))
@@ -184,13 +191,22 @@ impl Driver<'_, '_> {
         Ok(Situation { position, has_due_news, call, shows_rewrites: self.facts.shows_rewrites })
     }
 
-    /// Gives the end of the source's WAL, and whether its catalog differs from the last sync's.
+    /// Gives the end of the source's WAL, and whether its catalog may differ from the last sync's.
     fn look(&mut self) -> Result<(Lsn, bool)> {
-        let began = Instant::now();
-        let look = self.sink()?.source.read(Look::take)?;
-        self.delivered.retain(|xid| !look.visibility.sees(*xid));
-        self.schedule.note_look(began.elapsed(), Instant::now());
-        Ok((look.end_of_wal, look.digest != self.delivery.position().copy.catalog))
+        let deadline = Instant::now() + VISIBLE_WITHIN;
+        loop {
+            let began = Instant::now();
+            let Look { commits, end_of_wal, digest } = self.sink()?.source.read(Look::take)?;
+            self.schedule.note_look(began.elapsed(), Instant::now());
+            self.delivered.retain(|xid| !commits.visibility.sees(*xid));
+            // A transaction that is not visible yet may have had DDL in it.
+            let is_blind =
+                !self.facts.shows_rewrites && !self.delivered.is_empty() && !commits.may_await_relay;
+            if !is_blind || Instant::now() > deadline {
+                return Ok((end_of_wal, is_blind || digest != self.delivery.position().copy.catalog));
+            }
+            thread::sleep(began.elapsed());
+        }
     }
 
     /// Commits, unless that would show a part of a transaction.

@@ -93,11 +93,10 @@ impl Schedule {
     }
 
     pub fn wants_look(&self, copy: Situation, now: Instant) -> bool {
-        now >= self.look_at
-            && match self.ends_backlog(copy.position) {
-                true => !copy.shows_rewrites,
-                false => self.is_commit_due(copy, now) || copy.call != Call::None,
-            }
+        match self.ends_backlog(copy.position) {
+            true => !copy.shows_rewrites,
+            false => now >= self.look_at && (self.is_commit_due(copy, now) || copy.call != Call::None),
+        }
     }
 
     /// Gives what is due. `look` is what a look has just found: the end of the WAL, and whether the catalog differs.
@@ -121,7 +120,8 @@ impl Schedule {
                 return Some(Chore::Sync);
             }
         }
-        (is_commit_due || ends_backlog).then_some(Chore::Commit)
+        // Only a look after the last transaction can rule out a rewrite that the stream does not show.
+        ((is_commit_due || ends_backlog) && (copy.shows_rewrites || look.is_some())).then_some(Chore::Commit)
     }
 
     pub fn note_look(&mut self, took: Duration, now: Instant) {
@@ -208,6 +208,18 @@ mod tests {
             assert_eq!(schedule.next(copy, Some((FAR, true)), now), None);
             assert_eq!(schedule.next(copy, None, now + CATCHING_UP_TIME), chore);
         }
+    }
+
+    #[test]
+    fn without_rewrites_in_the_stream_each_commit_waits_for_a_look() {
+        let (now, copy) = (Instant::now(), Situation { shows_rewrites: false, ..BUSY });
+        let mut schedule = synced(now);
+        schedule.note_look(Duration::from_millis(1), now);
+        assert!(!schedule.wants_look(copy, now));
+        assert_eq!(schedule.next(copy, None, now), None);
+        let later = now + Duration::from_millis(1) * LOOK_SPACING;
+        assert!(schedule.wants_look(copy, later));
+        assert_eq!(schedule.next(copy, Some((Lsn(0), false)), later), Some(Chore::Commit));
     }
 
     #[test]

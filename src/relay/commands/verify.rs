@@ -10,7 +10,7 @@ use postgres_protocol::escape::escape_literal;
 
 use super::{print_line, request};
 use crate::config::{Config, SnapshotMode};
-use crate::error::{Error, Result};
+use crate::error::{Error, LOCK_NOT_AVAILABLE, Result};
 use crate::metrics::MetricsConfig;
 use crate::pipeline::backfill::control::{Request, RequestOutcome, Task};
 use crate::pipeline::backfill::may_pass;
@@ -103,7 +103,9 @@ impl Check<'_> {
         let is_equal = self.compare(Some(&differing), is_served)?.1.is_empty();
         print_line(match is_equal {
             true => "The copy is repaired.",
-            false => "The copy still differs. A trigger or another client may be writing to it.",
+            false => {
+                "The copy still differs. Unless a remedy is named above, a trigger or another client may be writing to it."
+            }
         });
         Ok(is_equal)
     }
@@ -186,10 +188,14 @@ impl Check<'_> {
                     print_line(format!("{place}: {words}"));
                 }
             };
-            let differences = verifier.compare(
-                table,
-                &mut Reading { connection: &mut source, reader: &*self.reader, progress: &progress },
-            )?;
+            let reading =
+                &mut Reading { connection: &mut source, reader: &*self.reader, progress: &progress };
+            let differences = verifier.compare(table, reading).map_err(|error| {
+                match error.has_sqlstate(LOCK_NOT_AVAILABLE) {
+                    true => Error { message: format!("another session has locked table {name}"), ..error },
+                    false => error,
+                }
+            })?;
             report(&place, &differences);
             self.shown_at.set(Instant::now());
             results.insert(table, differences.is_empty());

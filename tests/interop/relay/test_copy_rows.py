@@ -255,6 +255,20 @@ def test_a_refused_row_stops_the_relay_with_the_statement_that_mends_it(db, copy
     relay.start().assert_equal("t")
 
 
+def test_keys_that_the_copy_rounds_to_one_are_mended_by_the_sources_type(db, copy, new_copy_relay):
+    db.sql("CREATE TABLE t (id numeric PRIMARY KEY); INSERT INTO t VALUES (1.1), (1.2)")
+    copy.sql("CREATE TABLE t (id numeric(5) PRIMARY KEY)")
+    assert 'ALTER \\"id\\" TYPE numeric' in new_copy_relay().refusal()
+
+
+def test_row_security_in_the_copy_is_named_as_the_obstacle(db, copy, new_copy_relay):
+    db.sql("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)")
+    role = f"{copy.name}_owner"
+    copy.sql(f"""CREATE ROLE {role} LOGIN; GRANT CREATE ON DATABASE {copy.name} TO {role}; CREATE TABLE t (id int);
+                 ALTER TABLE t OWNER TO {role}, ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY""")
+    assert "NO FORCE ROW LEVEL SECURITY" in new_copy_relay(settings={"sink.postgres.user": role}).refusal()
+
+
 def test_it_refuses_to_write_into_its_source_or_another_slots_copy(db, new_copy_relay):
     db.sql("CREATE TABLE t (id int PRIMARY KEY)")
     own = new_copy_relay(settings={"sink.postgres.hostname": "127.0.0.1"}, target=db)

@@ -218,6 +218,7 @@ mod tests {
                 has_partial_moves: false,
                 fingerprint: 0,
                 relation: None,
+                coverage: Vec::new(),
             }));
         }
         listing

@@ -143,13 +143,32 @@ pub fn digest(connection: &mut Connection) -> Result<String> {
     connection.query_one(DIGEST)?.get(0)
 }
 
+/// How a column is generated.
+pub struct Generation {
+    pub sql: String,
+    pub is_stored: bool,
+    /// Whether a function or operator in it is given the database's collation.
+    pub may_use_locale: bool,
+}
+
 /// Prints a generated column's expression. It needs a transaction, and locks the table for a moment.
-pub fn generation(connection: &mut Connection, table: u32, number: i16) -> Result<Option<String>> {
+pub fn generation(connection: &mut Connection, table: u32, number: i16) -> Result<Option<Generation>> {
     let sql = format!(
-        "SAVEPOINT expression; SELECT (SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef
-         WHERE adrelid = {table}::oid AND adnum = {number}); ROLLBACK TO expression; RELEASE expression"
+        "SAVEPOINT expression; SELECT pg_get_expr(adbin, adrelid), attgenerated = 's', adbin
+         FROM pg_attrdef JOIN pg_attribute ON (attrelid, attnum) = (adrelid, adnum)
+         WHERE adrelid = {table}::oid AND adnum = {number}; ROLLBACK TO expression; RELEASE expression"
     );
-    connection.query_one(&sql)?.get(0)
+    let Some(row) = connection.query(&sql)?.pop() else { return Ok(None) };
+    let may_use_locale = numbers(&row.get::<String>(2)?, ":inputcollid ").any(|oid| oid == DEFAULT_COLLATION);
+    let is_stored = row.get(1)?;
+    Ok(row.get::<Option<String>>(0)?.map(|sql| Generation { sql, is_stored, may_use_locale }))
+}
+
+/// Names the database's locale. PostgreSQL 15 and 17 have each added a column for it.
+pub fn locale(connection: &mut Connection) -> Result<String> {
+    let sql = "SELECT concat_ws(' ', datcollate, datctype, to_jsonb(d) ->> 'daticulocale', to_jsonb(d) ->> 'datlocale')
+               FROM pg_database d WHERE datname = current_database()";
+    connection.query_one(sql)?.get(0)
 }
 
 /// What the rows that are older than a column have in it.

@@ -12,7 +12,7 @@ use wal2cdc_core::model::TableName;
 use wal2cdc_core::plan::RelationColumn;
 
 pub use self::catalog::{
-    CatalogTable, Fill, LiveAttribute, digest, fill, generation, has_brought_rows, partitions,
+    CatalogTable, Fill, LiveAttribute, digest, fill, generation, has_brought_rows, locale, partitions,
 };
 pub use self::types::{TypeDefinition, TypeKind, Types, describe_types};
 use super::tables::{CapturedTable, sql_name};
@@ -45,6 +45,9 @@ pub struct TableDefinition {
     /// For each that has a parent: see [`CatalogTable::linked_by`].
     pub links: BTreeMap<u32, Vec<u32>>,
     pub row_filters: BTreeSet<u32>,
+    /// See [`CapturedTable::coverage`].
+    #[serde(default)]
+    pub coverage: BTreeSet<i32>,
     /// The names of the columns that are masked or left out, by their numbers.
     pub hidden: BTreeMap<i16, String>,
 }
@@ -201,6 +204,7 @@ fn define(
             .map(|member| (member.oid, tables[&member.oid].linked_by.clone()))
             .filter(|(_, writers)| !writers.is_empty())
             .collect(),
+        coverage: members.iter().flat_map(|member| member.coverage.clone()).collect(),
         row_filters: relations.iter().map(|relation| relation.row_filter).filter(|sum| *sum != 0).collect(),
     })
 }

@@ -59,6 +59,7 @@ impl From<Listed> for CapturedTable {
             has_partial_moves: listed.has_partial_moves,
             fingerprint: listed.fingerprint,
             relation: listed.relation,
+            coverage: Vec::new(),
         }
     }
 }

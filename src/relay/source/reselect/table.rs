@@ -103,6 +103,7 @@ impl ReselectTable {
                 has_partial_moves: false,
                 fingerprint: 0,
                 relation: None,
+                coverage: Vec::new(),
             };
             Part {
                 table,

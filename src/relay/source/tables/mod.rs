@@ -117,6 +117,8 @@ pub struct CapturedTable {
     pub fingerprint: u32,
     /// What its records say of it under `record.relation`.
     pub relation: Option<Box<Relation>>,
+    /// Under pgoutput, a number for each publication that has it. Changes may have been left out when one is replaced.
+    pub coverage: Vec<i32>,
 }
 
 impl CapturedTable {

@@ -42,17 +42,15 @@ impl Sums {
 }
 
 impl Pair<'_> {
-    /// Compares the SQL expression `text` over the rows. `None` if the source cannot work it out: only the encoder knows
-    /// the rows of a table with a mask or a row filter.
+    /// Compares the SQL expression `text` over the rows, in ranges of `key`. `None` if the source cannot work it out:
+    /// only the encoder knows the rows of a table with a row filter.
     pub(super) fn differing_ranges(
         &self,
         source: &mut Reading,
         copy: &mut Connection,
-        text: &str,
+        [key, text]: [&str; 2],
     ) -> Result<Option<Ranges>> {
-        if !self.definition.row_filters.is_empty()
-            || !self.definition.columns.iter().all(|column| column.is_in_clear())
-        {
+        if !self.definition.row_filters.is_empty() {
             return Ok(None);
         }
         let sizes = self
@@ -63,7 +61,7 @@ impl Pair<'_> {
         let count = (sizes.iter().map(|size| size.bytes).sum::<u64>() / RANGE_BYTES)
             .next_power_of_two()
             .min(MAX_RANGES);
-        let range = format!("hashtext({}) & {}", self.key_text(), count - 1);
+        let range = format!("hashtext({key}) & {}", count - 1);
         let sum_up = |rows: &str| {
             format!(
                 "SAVEPOINT sums; SET LOCAL enable_sort = off;

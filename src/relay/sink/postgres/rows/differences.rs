@@ -24,7 +24,11 @@ pub struct Difference {
 impl Pair<'_> {
     /// Fills the temporary tables, unless the checksums are equal.
     pub(super) fn find_differences(&self, source: &mut Reading, copy: &mut Connection) -> Result<bool> {
-        let filter = match self.differing_ranges(source, copy, &self.row_text())? {
+        let ranges = match self.has_masks() {
+            true => None,
+            false => self.differing_ranges(source, copy, [&self.key_text(), &self.row_text()])?,
+        };
+        let filter = match ranges {
             Some(Ranges::None) => return Ok(false),
             Some(Ranges::Some(filter)) => Some(filter),
             Some(Ranges::All) | None => None,

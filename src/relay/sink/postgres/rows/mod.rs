@@ -55,13 +55,16 @@ impl<'a> Pair<'a> {
     /// Finds the columns that the copy computes otherwise from equal rows, as under another collation.
     fn compare_generated(&self, source: &mut Reading, copy: &mut Connection) -> Result<Vec<Difference>> {
         let pairs = self.definition.columns.iter().zip(&self.layout.columns);
-        let generated = pairs.filter(|(sent, own)| own.is_generated && sent.type_name == own.type_name);
+        let generated = pairs
+            .filter(|(sent, own)| own.is_generated && sent.is_in_clear() && sent.type_name == own.type_name);
         let mut found = Vec::new();
         for name in generated.map(|(_, own)| own.sql_name()) {
             let text = format!("ROW({name})::text COLLATE \"C\"");
-            if let Some(Ranges::Some(_) | Ranges::All) = self.differing_ranges(source, copy, &text)? {
+            let key = if self.has_masks() { text.clone() } else { self.key_text() };
+            if let Some(Ranges::Some(_) | Ranges::All) = self.differing_ranges(source, copy, [&key, &text])? {
                 let kind = format!(
-                    "the generated column {name} has other values. To have them sent, run in the copy: \
+                    "the generated column {name} has other values. Give the copy the source's expression and locale. \
+                     Or, if the stream has the values, as with the wal2cdc plugin, run in the copy: \
                      ALTER TABLE {} ALTER {name} DROP EXPRESSION;",
                     self.layout.table.name
                 );
@@ -94,6 +97,11 @@ impl<'a> Pair<'a> {
             );
         }
         Ok(mended)
+    }
+
+    /// Whether only the encoder knows some of its values.
+    fn has_masks(&self) -> bool {
+        !self.definition.columns.iter().all(|column| column.is_in_clear())
     }
 
     /// Gives the SQL for the text of the columns that name a row: its key's, or else all.

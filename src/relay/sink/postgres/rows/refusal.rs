@@ -2,6 +2,7 @@
 
 use postgres_protocol::escape::escape_identifier as quoted;
 
+use super::super::schema::CopyColumn;
 use super::super::session::of_copy;
 use super::Pair;
 use super::differences::STAGE;
@@ -64,10 +65,14 @@ impl Pair<'_> {
 
     fn remedy(&self, error: &Error, fields: &ServerFields) -> Option<String> {
         let (table, name) = (&self.layout.table, &self.layout.table.name);
-        let index = table
-            .indexes
-            .iter()
-            .find(|index| !index.is_constraint && Some(&index.name) == fields.constraint.as_ref());
+        let index = table.indexes.iter().find(|index| Some(&index.name) == fields.constraint.as_ref());
+        let rounds = |column: &CopyColumn| {
+            column.may_round() && index.is_some_and(|it| it.columns.contains(&column.name))
+        };
+        if let Some(statement) = self.retyping(rounds) {
+            return Some(statement);
+        }
+        let index = index.filter(|index| !index.is_constraint);
         Some(match (error.sqlstate.as_deref()?, &fields.constraint, &fields.column) {
             ("23502", _, Some(column)) => {
                 format!("ALTER TABLE {name} ALTER {} DROP NOT NULL", quoted(column))
@@ -89,27 +94,26 @@ impl Pair<'_> {
                 ),
                 _ => format!("ALTER TABLE {name} DROP CONSTRAINT {}", quoted(constraint)),
             },
+            (INSUFFICIENT_PRIVILEGE, ..) if table.has_row_security => {
+                format!("ALTER TABLE {name} NO FORCE ROW LEVEL SECURITY, OWNER TO the relay's role")
+            }
             (INSUFFICIENT_PRIVILEGE, ..) => {
                 format!("GRANT SELECT, INSERT, UPDATE, DELETE ON {name} TO the relay's role")
             }
-            (code, ..) if code.starts_with("22") => {
-                let retyped = self
-                    .definition
-                    .columns
-                    .iter()
-                    .zip(&self.layout.columns)
-                    .filter(|(wanted, found)| wanted.type_name != found.type_name);
-                let actions = retyped.map(|(wanted, found)| {
-                    format!(
-                        "ALTER TABLE {name} ALTER {0} TYPE {1} USING {0}::text::{1}",
-                        found.sql_name(),
-                        wanted.type_name
-                    )
-                });
-                actions.reduce(|all, next| format!("{all}; {next}"))?
-            }
+            (code, ..) if code.starts_with("22") => self.retyping(|_| true)?,
             _ => return None,
         })
+    }
+
+    /// Gives the statements that give some columns the source's types, if they have others.
+    fn retyping(&self, is_meant: impl Fn(&CopyColumn) -> bool) -> Option<String> {
+        let pairs = self.definition.columns.iter().zip(&self.layout.columns);
+        let retyped = pairs.filter(|(wanted, found)| wanted.type_name != found.type_name && is_meant(found));
+        let statements = retyped.map(|(wanted, found)| {
+            let (table, column, to) = (&self.layout.table.name, found.sql_name(), &wanted.type_name);
+            format!("ALTER TABLE {table} ALTER {column} TYPE {to} USING {column}::text::{to}")
+        });
+        statements.reduce(|all, next| format!("{all}; {next}"))
     }
 }
 

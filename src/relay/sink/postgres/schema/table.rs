@@ -11,7 +11,7 @@ use crate::postgres::Connection;
 
 const TABLE: &str = "
     SELECT to_json(t) FROM (
-        SELECT relname AS short_name, relkind AS kind,
+        SELECT relname AS short_name, relkind AS kind, row_security_active(c.oid) AS has_row_security,
                (SELECT inhparent::regclass::text FROM pg_inherits WHERE inhrelid = c.oid AND relispartition) AS parent,
                pg_partition_root(c.oid)::regclass::text AS root,
                (SELECT format('ALTER TABLE %s DROP CONSTRAINT %I', conrelid::regclass, conname) FROM pg_constraint
@@ -52,6 +52,8 @@ pub struct CopyTable {
     pub name: String,
     pub short_name: String,
     kind: char,
+    /// Whether policies apply to the relay's role.
+    pub has_row_security: bool,
     /// The table that it is a partition of, and the topmost one.
     pub parent: Option<String>,
     pub root: Option<String>,

@@ -98,20 +98,33 @@ fn follow_labels(name: &str, present: &[String], old: &Labels, new: &Labels) -> 
     [added, renamed].map(|statements| statements.into_iter().map(Statement::needed).collect())
 }
 
-fn follow_fields(name: &str, old: &Fields, new: &Fields) -> Vec<Statement> {
-    let find =
-        |fields: &Fields, number| fields.iter().find(|field| field.0 == number).map(|field| field.1.clone());
-    let dropped = old
-        .iter()
-        .filter(|field| find(new, field.0).is_none())
-        .map(|it| format!("DROP ATTRIBUTE {}", quoted(&it.1)));
-    let others = new.iter().filter_map(|(number, field, type_name)| match find(old, *number) {
-        None => Some(format!("ADD ATTRIBUTE {} {type_name}", quoted(field))),
-        Some(former) => {
-            (former != *field).then(|| format!("RENAME ATTRIBUTE {} TO {}", quoted(&former), quoted(field)))
+/// Gives the statements that alter a composite, which has the fields `present` in the copy.
+///
+/// Values go by position, so other names would pass unnoticed. Only a type that the user has named otherwise may keep them.
+fn follow_fields(name: &str, present: &[String], old: &Fields, new: &Fields) -> Vec<Statement> {
+    let has = |fields: &Fields| fields.iter().map(|field| &field.1).eq(present);
+    if has(new) && !has(old) {
+        return Vec::new();
+    }
+    let find = |fields: &Fields, number| fields.iter().find(|it| it.0 == number).map(|it| quoted(&it.1));
+    let dropped = old.iter().filter(|it| find(new, it.0).is_none());
+    let mut actions: Vec<_> = dropped.map(|it| format!("DROP ATTRIBUTE {}", quoted(&it.1))).collect();
+    let mut last = Vec::new();
+    for (number, field, type_name) in new {
+        match (find(old, *number), quoted(field)) {
+            (None, field) => last.push(format!("ADD ATTRIBUTE {field} {type_name}")),
+            (Some(former), field) if former == field => {}
+            // The name may be another field's until that is renamed too.
+            (Some(former), to) if old.iter().any(|it| it.1 == *field) => {
+                let spare = quoted(&spare_name(field, &format!("_{number}")));
+                actions.push(format!("RENAME ATTRIBUTE {former} TO {spare}"));
+                last.push(format!("RENAME ATTRIBUTE {spare} TO {to}"));
+            }
+            (Some(former), to) => actions.push(format!("RENAME ATTRIBUTE {former} TO {to}")),
         }
-    });
-    dropped.chain(others).map(|action| Statement::optional(format!("ALTER TYPE {name} {action}"))).collect()
+    }
+    let statement = if has(old) && !has(new) { Statement::needed } else { Statement::optional };
+    actions.into_iter().chain(last).map(|action| statement(format!("ALTER TYPE {name} {action}"))).collect()
 }
 
 /// A domain gets none of its constraints: the source has checked them.
@@ -147,6 +160,12 @@ fn labels_of(connection: &mut Connection, name: &str) -> Result<Option<Vec<Strin
         "SELECT to_json(ARRAY(SELECT enumlabel FROM pg_enum WHERE enumtypid = t.oid ORDER BY enumsortorder))
                FROM pg_type t WHERE oid = to_regtype($1) AND typtype = 'e'";
     connection.query_with(sql, &[Some(name)])?.first().map(|row| row.json(0)).transpose()
+}
+
+fn fields_of(connection: &mut Connection, name: &str) -> Result<Vec<String>> {
+    let sql = "SELECT attname FROM pg_attribute JOIN pg_type t ON typrelid = attrelid
+               WHERE t.oid = to_regtype($1) AND attnum > 0 AND NOT attisdropped ORDER BY attnum";
+    connection.query_with(sql, &[Some(name)])?.iter().map(|row| row.get(0)).collect()
 }
 
 fn old_labels(old: Option<&TypeDefinition>) -> &Labels {
@@ -270,7 +289,7 @@ pub fn follow(
         } else if let (Some(TypeKind::Composite { fields: was, .. }), TypeKind::Composite { fields, .. }) =
             (old.as_ref().map(|old| &old.kind), &new.kind)
         {
-            statements = follow_fields(&name, was, fields);
+            statements = follow_fields(&name, &fields_of(connection, &name)?, was, fields);
         }
         run(connection, ddl, &format!("type {name}"), &statements)?;
         state.put_type(connection, new.clone())?;

@@ -159,8 +159,7 @@ impl Open {
         let (abort, state, ddl) = (self.session.abort.clone(), &mut self.state, self.config.ddl);
         let connection = self.session.transaction()?;
         connection.interrupt_on(stop);
-        let done =
-            attempt(connection, |copy| work(&mut SyncStep { copy, state, ddl, rules: cut.stream.rules.sum }));
+        let done = attempt(connection, |copy| work(&mut SyncStep { copy, state, ddl, stream: &cut.stream }));
         let done =
             done.and_then(
                 |done| if done.is_ok() { Ok(done) } else { self.state.reread(connection).map(|()| done) },

@@ -11,7 +11,7 @@ use super::super::schema::columns::{self, NewColumns};
 use super::super::schema::names::Names;
 use super::super::schema::{self, CopyTable, Statement, partitions, types};
 use super::super::state::{CopiedTable, State};
-use super::{Cut, Extent};
+use super::{Cut, Extent, StreamFacts};
 use crate::error::Result;
 use crate::postgres::Connection;
 use crate::source::definitions::{self, TableDefinition};
@@ -24,7 +24,7 @@ pub struct SyncStep<'a> {
     pub copy: &'a mut Connection,
     pub state: &'a mut State,
     pub ddl: Ddl,
-    pub rules: u32,
+    pub stream: &'a StreamFacts,
 }
 
 impl SyncStep<'_> {
@@ -74,12 +74,12 @@ impl SyncStep<'_> {
         source: &mut Connection,
         is_due: bool,
     ) -> Result<bool> {
-        let mut entry = CopiedTable::new(new, self.rules, Some(&old));
+        let mut entry = CopiedTable::new(new, self.stream.rules.sum, Some(&old));
         let Some(table) = CopyTable::find(self.copy, &new.sql_name())? else {
             return self.state.put_table(self.copy, entry).map(|()| true);
         };
         let mut added = NewColumns {
-            generations: generations(source, new, Some((&old.definition, &table)))?,
+            generations: self.generations(source, new, Some((&old.definition, &table)))?,
             ..NewColumns::default()
         };
         let is_added =
@@ -112,6 +112,38 @@ impl SyncStep<'_> {
             self.tighten(&entry)?;
         }
         self.state.put_table(self.copy, entry).map(|()| alteration.is_due)
+    }
+
+    /// Prints the expressions of the generated columns that the copy is to get anew, and to compute itself.
+    fn generations(
+        &mut self,
+        source: &mut Connection,
+        new: &TableDefinition,
+        old: Option<(&TableDefinition, &CopyTable)>,
+    ) -> Result<BTreeMap<i16, String>> {
+        let is_new = |column: &&definitions::ColumnDefinition| {
+            old.is_none_or(|(old, table)| {
+                old.column(column.number) != Some(column) || table.column(&column.name).is_none()
+            })
+        };
+        let mut found = BTreeMap::new();
+        for column in new.columns.iter().filter(|column| column.generation.is_some()).filter(is_new) {
+            let Some(generation) = definitions::generation(source, new.oid, column.number)? else { continue };
+            if generation.may_use_locale && definitions::locale(source)? != definitions::locale(self.copy)? {
+                // Only the plugin, which also shows rewrites, is sure to send the values.
+                if self.stream.shows_rewrites && generation.is_stored {
+                    continue;
+                }
+                warn!(
+                    hint = "verify tells whether the values differ. If so, give the copy's database the source's locale.",
+                    "the copy computes column \"{}\" of table {} under another locale than the source",
+                    column.name,
+                    new.table_name().quoted()
+                );
+            }
+            found.insert(column.number, generation.sql);
+        }
+        Ok(found)
     }
 
     fn tighten(&mut self, entry: &CopiedTable) -> Result<()> {
@@ -150,9 +182,13 @@ impl SyncStep<'_> {
             self.alter(old, new, source.connection, true)?;
         } else {
             let mut statements = Vec::from_iter(Statement::for_schema(self.copy, &new.schema)?);
-            statements.extend(columns::create(new, &generations(source.connection, new, None)?, self.ddl));
+            statements.extend(columns::create(
+                new,
+                &self.generations(source.connection, new, None)?,
+                self.ddl,
+            ));
             self.run(new, &statements)?;
-            self.state.put_table(self.copy, CopiedTable::new(new, self.rules, None))?;
+            self.state.put_table(self.copy, CopiedTable::new(new, self.stream.rules.sum, None))?;
         }
 
         let mut rows = 0;
@@ -190,8 +226,9 @@ fn has_other_rows(
         && new.columns.iter().all(|column| was.column(column.number).is_some());
     let is_kept =
         |(oid, file): (&u32, &u32)| new.members.get(oid).is_some_and(|now| now == file || is_rewrite_shown);
-    // What is written to a partition while it is detached is not published.
-    let was_away = was.links.iter().any(|(oid, writers)| new.links.get(oid) != Some(writers));
+    // What is written to a partition while it is detached, or to a table that a publication has let go, is not sent.
+    let was_away = was.links.iter().any(|(oid, writers)| new.links.get(oid) != Some(writers))
+        || !was.coverage.is_subset(&new.coverage);
     let is_unclear = !cut.stream.shows_rewrites && (was_away || may_have_reused_name(was, new));
     if is_unclear || !was.members.iter().all(is_kept) {
         return Ok(true);
@@ -215,25 +252,6 @@ fn may_have_reused_name(was: &TableDefinition, new: &TableDefinition) -> bool {
     let is_dropped = |number: i16| new.column(number).is_none() && !new.hidden.contains_key(&number);
     let last_sent = new.columns.last().map_or(0, |column| column.number);
     new.columns.iter().any(is_reused) || (was.last_number + 1..last_sent).any(is_dropped)
-}
-
-/// Prints the expressions of the generated columns that the copy is to get anew.
-fn generations(
-    source: &mut Connection,
-    new: &TableDefinition,
-    old: Option<(&TableDefinition, &CopyTable)>,
-) -> Result<BTreeMap<i16, String>> {
-    let mut found = BTreeMap::new();
-    for column in new.columns.iter().filter(|column| column.generation.is_some()) {
-        if old.is_none_or(|(old, table)| {
-            old.column(column.number) != Some(column) || table.column(&column.name).is_none()
-        }) {
-            found.extend(
-                definitions::generation(source, new.oid, column.number)?.map(|sql| (column.number, sql)),
-            );
-        }
-    }
-    Ok(found)
 }
 
 /// Makes the entry of a table that is gone stand for the one that has taken its name. Columns go by their names.

@@ -173,6 +173,7 @@ impl Tables {
                         key_fault: plan.key_fault,
                         has_partial_moves: snapshot::has_partial_moves(settings, plan),
                         fingerprint: self.fingerprint(&readable, &facts)?,
+                        coverage: facts.listings.iter().map(|listing| listing.version).collect(),
                         relation: plan.relation.clone().map(|relation| {
                             let row_filter = Relation::sum_filters(&readable.filter_trees(&facts));
                             Box::new(Relation { row_filter, ..*relation })

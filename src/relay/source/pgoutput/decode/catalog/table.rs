@@ -124,6 +124,8 @@ pub struct Ancestor {
 pub struct Listing {
     pub publication: String,
     pub via_root: bool,
+    /// Changes with the publication's options, and when a table that it has by its schema leaves and comes back.
+    pub version: i32,
     pub table: u32,
     pub columns: Option<Vec<String>>,
     pub row_filter: Option<String>,
@@ -167,12 +169,20 @@ pub struct TableQuery<'a> {
     pub row_filters: bool,
 }
 
+/// Gives the SQL for the transaction that has put a table into its schema. The cast keeps the server to the table's index.
+fn mover(table: &str) -> String {
+    format!(
+        "coalesce((SELECT xmin::text::int8 FROM pg_depend WHERE (classid, objid) = ('pg_class'::regclass, {table}.oid) \
+         AND refclassid::int8 = 'pg_namespace'::regclass::int8 LIMIT 1), 0)"
+    )
+}
+
 impl TableQuery<'_> {
     fn listings(&self) -> String {
-        let (has_schema, columns, filter_tree, row_filter) = match self.version {
-            ..150_000 => ("false", "NULL", "NULL", "NULL"),
+        let (schema_entry, columns, filter_tree, row_filter) = match self.version {
+            ..150_000 => ("NULL::oid", "NULL", "NULL", "NULL"),
             _ => (
-                "EXISTS (SELECT FROM pg_publication_namespace WHERE (pnpubid, pnnspid) = (p.oid, t.relnamespace))",
+                "(SELECT oid FROM pg_publication_namespace WHERE (pnpubid, pnnspid) = (p.oid, t.relnamespace))",
                 "(SELECT json_agg(attname) FROM pg_attribute WHERE attrelid = t.oid AND attnum = ANY(r.prattrs))",
                 "r.prqual::text",
                 if self.row_filters { "pg_get_expr(r.prqual, r.prrelid)" } else { "NULL" },
@@ -181,14 +191,17 @@ impl TableQuery<'_> {
         // Without the limit, the server may read all entries for each table.
         format!(
             "SELECT p.pubname AS publication, p.pubviaroot AS via_root, t.oid::int8 AS table, \
+             hashtext(concat_ws(' ', p.oid, p.xmin, entry, CASE WHEN entry IS NOT NULL THEN {} END)) AS version, \
              CASE WHEN NOT is_whole THEN {columns}::json END AS columns, \
              CASE WHEN NOT is_whole THEN {filter_tree} END AS filter_tree, \
              CASE WHEN NOT is_whole THEN {row_filter} END AS row_filter \
              FROM pg_publication p JOIN pg_class t ON t.oid = ANY(c.oid || ARRAY(SELECT parent FROM above)) \
-             CROSS JOIN LATERAL (SELECT p.puballtables OR {has_schema}) w (is_whole) \
+             CROSS JOIN LATERAL (SELECT {schema_entry} OFFSET 0) s (entry) \
+             CROSS JOIN LATERAL (SELECT p.puballtables OR entry IS NOT NULL) w (is_whole) \
              LEFT JOIN LATERAL (SELECT * FROM pg_publication_rel \
               WHERE (prpubid, prrelid) = (p.oid, t.oid) LIMIT 1) r ON true \
              WHERE p.pubname = ANY({}) AND (is_whole OR r.oid IS NOT NULL)",
+            mover("t"),
             text_array(self.publications)
         )
     }
@@ -230,9 +243,7 @@ impl TableQuery<'_> {
             "SELECT c.oid::int8, nspname AS schema, relname AS table, relkind = 'p' AS is_partitioned, \
              relispartition AS is_partition, relreplident AS identity, c.xmin::text::int8 AS writer, \
              {IS_PARENT} AS is_parent, coalesce((SELECT xmin::text::int8 FROM pg_attribute \
-              WHERE (attrelid, attnum) = (c.oid, -1)), 0) AS creator, {NAME_WRITERS}, \
-             coalesce((SELECT xmin::text::int8 FROM pg_depend WHERE (classid, objid) = (c.tableoid, c.oid) \
-              AND refclassid::int8 = n.tableoid::int8 LIMIT 1), 0) AS mover, \
+              WHERE (attrelid, attnum) = (c.oid, -1)), 0) AS creator, {NAME_WRITERS}, {} AS mover, \
              relfilenode::int8 AS file, coalesce(has_schema_privilege(n.oid, 'USAGE'), true) AS may_use_schema, \
              EXISTS (SELECT FROM pg_constraint WHERE conrelid = c.oid AND conname = '{LOG_TABLE_MARK}') \
              AS is_log_table, {attributes} AS attributes, {indexes} AS indexes, family.* \
@@ -244,6 +255,7 @@ impl TableQuery<'_> {
               i.xmin::text::int8 FROM above JOIN pg_inherits i ON inhrelid = parent AND NOT inhdetachpending) \
               SELECT {ancestors} AS ancestors, {listings} AS listings) family \
              WHERE c.oid = ANY({}) AND relkind IN ('r', 'p')",
+            mover("c"),
             oid_array(oids)
         )
     }

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::Connection;
+use super::{Connection, Row};
 use crate::error::{Error, Result};
 
 /// Compares transaction ids, which wrap around.
@@ -51,11 +51,15 @@ pub struct Commits {
 }
 
 impl Commits {
+    /// What [`read`](Self::read) takes as a row's first two columns.
+    pub const COLUMNS: &str = "pg_catalog.pg_current_snapshot(), \
+        pg_catalog.current_setting('synchronous_standby_names') ~* '[*]|wal2cdc-relay'";
+
     pub fn ask(connection: &mut Connection) -> Result<Self> {
-        let row = connection.query_one(
-            "SELECT pg_catalog.pg_current_snapshot(), \
-             pg_catalog.current_setting('synchronous_standby_names') ~* '[*]|wal2cdc-relay'",
-        )?;
+        Self::read(&connection.query_one(&format!("SELECT {}", Self::COLUMNS))?)
+    }
+
+    pub fn read(row: &Row) -> Result<Self> {
         Ok(Self { visibility: row.get::<String>(0)?.parse()?, may_await_relay: row.get(1)? })
     }
 }

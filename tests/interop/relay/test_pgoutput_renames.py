@@ -1,11 +1,12 @@
 """pgoutput does not tell of a root's new name, or before PostgreSQL 16 of a schema's. No change may be lost."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 
 import pytest
 
 from interop.relay.all_tables import events, start_on_all_tables
-from interop.relay.both_ways import PGOUTPUT, behind
+from interop.relay.both_ways import PGOUTPUT, PUBLICATION, behind
 
 PLAIN = "CREATE TABLE app.t (id int PRIMARY KEY, secret text)"
 PARTITIONED = f"{PLAIN} PARTITION BY LIST (id); CREATE TABLE app.part PARTITION OF app.t DEFAULT"
@@ -195,3 +196,26 @@ def test_a_mask_applies_once_a_table_above_has_its_name(managed_db, new_relay, s
     insert = "INSERT INTO app.part VALUES ({}, 'plain')"
     run(relay, insert.format(1), "ALTER TABLE app.t RENAME TO people", insert.format(2))
     assert [event["after"]["secret"] for event in events(relay)] == ["plain", "***"]
+
+
+def test_a_name_counts_although_no_change_came_before_the_next_rename(relay, table):
+    run(relay, table.rename("", "_old"), table.insert(1, "_old"), table.rename("_old", ""))
+    run(relay, table.insert(2), table.rename("", "_old"), is_behind=True)
+    assert sent(relay) == {2: "app.t"}
+
+
+def test_a_rename_is_waited_for_until_it_is_visible(new_cluster, new_relay):
+    db = new_cluster({"synchronous_standby_names": "away", "synchronous_commit": "local"}).create_database()
+    table = Table("root", "rename")
+    db.sql(f"{table.setup}; {table.rename('', '_old')}")
+    db.sql("CREATE PUBLICATION everything FOR ALL TABLES WITH (publish_via_partition_root)")
+    relay = new_relay(db, "file", PGOUTPUT | PUBLICATION | OLD_ONES).start()
+    relay.catch_up()
+    run(relay, table.insert(1, "_old"))
+    with db.connect() as writer, ThreadPoolExecutor() as threads:
+        pid = writer.pid
+        threads.submit(writer.sql, f"SET synchronous_commit = on; {table.rename('_old', '')}; {table.insert(2)}")
+        is_waiting = "SELECT wait_event = 'SyncRep' FROM pg_stat_activity WHERE pid = %s"
+        relay.until(lambda: db.value(is_waiting, pid) or None, "the commit to wait")
+        db.sql("SELECT pg_sleep(0.3), pg_cancel_backend(%s)", pid)
+    assert sent(relay) == {2: "app.t"}

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use wal2cdc_core::encode::Encoder;
+use wal2cdc_core::model::TableName;
 use wal2cdc_core::options::{NamedColumns, Settings};
 
 use super::catalog::{DatabaseFacts, TableQuery, Types};
@@ -47,6 +48,12 @@ impl Context {
     /// Whether pgoutput describes a schema's tables again after the schema has been renamed.
     pub fn announces_schemas(&self) -> bool {
         self.database.version >= 160_000
+    }
+
+    /// Takes into a table's name those parts of today's that can change without a word from pgoutput.
+    pub fn unannounced_name(&self, known: &TableName, today: &TableName, is_partitioned: bool) -> TableName {
+        let schema = if is_partitioned || !self.announces_schemas() { today } else { known }.schema.clone();
+        TableName { schema, table: if is_partitioned { today } else { known }.table.clone() }
     }
 
     /// Asks for what a plan needs of a table.

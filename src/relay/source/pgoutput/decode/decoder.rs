@@ -116,6 +116,10 @@ impl Decoder {
         })
     }
 
+    pub fn is_between_transactions(&self) -> bool {
+        self.open.is_none()
+    }
+
     /// Takes a message of pgoutput, or a keepalive.
     pub fn take(&mut self, wal: &WalMessage) -> Result<()> {
         self.output.sent_at = wal.sent_at;
@@ -146,7 +150,7 @@ impl Decoder {
             }
             (Message::Begin { commit_lsn, time, xid }, None) => {
                 let commit = Commit { xid, lsn: Lsn(commit_lsn) };
-                self.relations.watch_names(commit.lsn, &self.context)?;
+                self.relations.watch_names(commit.lsn, Some(xid), &self.context)?;
                 let is_sent = commit.lsn < self.resume_at;
                 let handling =
                     if is_sent { Handling::Recognise { has_changes: false } } else { Handling::Encode };
@@ -226,7 +230,7 @@ impl Decoder {
             return Ok(());
         }
         // The sooner a rename is found, the fewer changes are in doubt.
-        self.relations.watch_names(lsn, &self.context)?;
+        self.relations.watch_names(lsn, None, &self.context)?;
         if lsn <= self.started_at {
             self.output.reach(lsn, b"");
             return Ok(());

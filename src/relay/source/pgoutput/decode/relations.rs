@@ -1,19 +1,20 @@
 //! The tables that pgoutput has described in this session, and their plans.
 
+mod naming;
+
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use wal2cdc_core::cache::Cache;
 use wal2cdc_core::model::Table;
 
-use super::catalog::{Catalog, CatalogSession, TableFacts};
+use super::catalog::{CatalogSession, ListedTable, TableFacts};
 use super::context::Context;
 use super::host::refused;
-use super::memory::Description;
 use super::message::{Message, Relation};
 use super::partitions::Partitions;
 use super::planner::{Capture, Commit, PlanRequest, Planned, Planner, TablePlan};
-use super::renames::{Names, Renames};
+use super::renames::{Renames, Sighting};
 use super::survey::Survey;
 use crate::error::{Error, Result};
 use crate::lsn::Lsn;
@@ -37,6 +38,8 @@ pub struct Relations {
     survey: Survey,
     described: HashMap<u32, Described>,
     renames: Renames,
+    /// The tables after their names last changed, until the stream gets there.
+    listed: Option<(Vec<ListedTable>, Sighting)>,
     /// The table of the message just before, if that described one.
     last_described: Option<u32>,
     partitions: HashMap<u32, Partitions>,
@@ -57,6 +60,7 @@ impl Relations {
             survey,
             described: HashMap::new(),
             renames: Renames::default(),
+            listed: None,
             last_described: None,
             partitions: HashMap::new(),
             plans: Cache::new(PLAN_BYTES),
@@ -77,16 +81,6 @@ impl Relations {
                 self.renames.forget(table);
             }
             self.renames.retain_holders(|table| self.described.contains_key(&table));
-        }
-        Ok(())
-    }
-
-    /// Drops the plans if a name that pgoutput does not tell of has changed before `lsn`.
-    pub fn watch_names(&mut self, lsn: Lsn, context: &Context) -> Result<()> {
-        if self.planner.names.has_changed(lsn, &mut self.catalog)? {
-            self.plans.clear();
-            self.renames.retain_holders(|_| false);
-            self.partitions.values_mut().for_each(|it| it.is_stale |= context.settings.has_column_rules());
         }
         Ok(())
     }
@@ -144,52 +138,6 @@ impl Relations {
     ) -> Result<()> {
         let remembered = self.planner.memory.current.get(leaf.oid);
         self.partitions.entry(root.oid).or_default().add(root, leaf, facts, remembered.as_deref(), context)
-    }
-
-    /// Notes a root's partitions again if names have changed, since lists and masks may name them or their parents.
-    fn refresh_partitions(&mut self, root: &Relation, context: &Context) -> Result<()> {
-        let stale = self.partitions.get_mut(&root.oid).map(Partitions::take_stale).unwrap_or_default();
-        for batch in stale.chunks(Catalog::BATCH) {
-            let found = self.facts(batch, context)?;
-            for &oid in batch {
-                let Ok(mut leaf) = self.relation(oid) else { continue };
-                let facts = found.iter().find(|facts| facts.oid == oid);
-                if facts.is_some_and(|facts| facts.name.schema == root.name.schema) {
-                    leaf.name.schema.clone_from(&root.name.schema);
-                }
-                self.note_partition(root, &leaf, facts, context)?;
-            }
-        }
-        Ok(())
-    }
-
-    #[inline]
-    pub fn plan(&mut self, table: u32, commit: Commit, context: &Context) -> Result<Rc<TablePlan>> {
-        if let Some(former) = self.renames.go_back(table, commit.xid) {
-            self.rename(table, former, commit);
-        }
-        loop {
-            let plan = self.known_plan(table, commit, context)?;
-            let Some(rename) = &plan.rename else { return Ok(plan) };
-            // pgoutput is right about the name in the transaction in which it gives it.
-            let is_told = rename.former.own != rename.present.own
-                && self.described.get(&table).is_some_and(|it| it.xid == commit.xid);
-            match if is_told { None } else { self.renames.go_on(table, rename, commit, &context.host) } {
-                Some(present) => self.rename(table, present, commit),
-                None => return Ok(plan),
-            }
-        }
-    }
-
-    /// Has a table planned again, after `renames` has given it other names.
-    #[cold]
-    fn rename(&mut self, table: u32, names: Names, commit: Commit) {
-        self.plans.remove(&table);
-        self.partitions.entry(table).and_modify(|partitions| partitions.is_stale = true);
-        if let Some(known) = self.planner.memory.current.get(table) {
-            let description = Description { lineage: names.lineage, ..Description::clone(&known) };
-            self.planner.memory.set(table, description, commit.lsn);
-        }
     }
 
     #[inline]

@@ -103,7 +103,7 @@ pub struct Renames {
     assumed: HashMap<u32, TableName>,
     /// The table last described under each name since the names have changed, and in which transaction.
     holders: HashMap<TableName, (u32, u32)>,
-    /// The names of tables that have left the lists, for the transactions that began before an id.
+    /// The former names of tables, for the transactions that began before an id.
     former: HashMap<u32, (Names, u32)>,
 }
 
@@ -127,12 +127,19 @@ impl Renames {
         self.holders.retain(|_, (table, _)| is_current(*table));
     }
 
+    /// Gives a table other names. `former` are those for the transactions that began before an id.
+    pub fn assume(&mut self, table: u32, names: &Names, former: Option<(Names, u32)>) {
+        self.forget(table);
+        self.assumed.insert(table, names.own.clone());
+        self.former.extend(former.map(|former| (table, former)));
+    }
+
     /// Gives a table's former names again, if the transaction was open while it had them.
     #[inline]
     pub fn go_back(&mut self, table: u32, xid: u32) -> Option<Names> {
         self.former.get(&table).filter(|(_, until)| began_before(xid, *until))?;
         let (names, _) = self.former.remove(&table)?;
-        self.assumed.insert(table, names.own.clone());
+        self.assume(table, &names, None);
         Some(names)
     }
 
@@ -146,12 +153,12 @@ impl Renames {
                 "This lasts until the relay has read the transactions that began before it saw the new name.",
             );
         }
-        match side {
+        let former = match side {
             Side::Before => return None,
-            Side::After => self.former.remove(&table),
-            Side::AfterFrom(xid) => self.former.insert(table, (rename.former.clone(), xid)),
+            Side::After => None,
+            Side::AfterFrom(xid) => Some((rename.former.clone(), xid)),
         };
-        self.assumed.insert(table, rename.present.own.clone());
+        self.assume(table, &rename.present, former);
         Some(rename.present.clone())
     }
 }

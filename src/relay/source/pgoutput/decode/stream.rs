@@ -26,6 +26,9 @@ const MESSAGES_PER_READ: usize = 1000;
 struct DecodedStream {
     wal: ReplicationStream,
     decoder: Decoder,
+    stop: StopHandle,
+    /// Whether a stop has cut a look at the catalog short, so that nothing more can be decoded.
+    is_cut_off: bool,
 }
 
 impl Decoding {
@@ -59,18 +62,24 @@ impl Decoding {
         let decoder = Decoder::new(context, relations, &start, info.end_of_wal)?;
         connection.start_replication(&config.slot, start.from, &options)?;
         let wal = ReplicationStream::start(connection, &config.database, start.from);
-        Ok(Box::new(DecodedStream { wal, decoder }))
+        Ok(Box::new(DecodedStream { wal, decoder, stop: stop.clone(), is_cut_off: false }))
     }
 }
 
 impl Stream for DecodedStream {
     fn read(&mut self) -> Result<Option<WalMessage>> {
         for _ in 0..MESSAGES_PER_READ {
-            if !self.decoder.output.messages.is_empty() {
+            if self.is_cut_off || !self.decoder.output.messages.is_empty() {
                 break;
             }
             let Some(message) = self.wal.next_message()? else { break };
-            self.decoder.take(&message)?;
+            if let Err(error) = self.decoder.take(&message) {
+                self.is_cut_off =
+                    error.transient && self.stop.is_requested() && self.decoder.is_between_transactions();
+                if !self.is_cut_off {
+                    return Err(error);
+                }
+            }
         }
         Ok(self.decoder.output.messages.pop_front())
     }

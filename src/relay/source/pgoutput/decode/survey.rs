@@ -18,6 +18,8 @@ const INTERVAL: Duration = Duration::from_secs(60);
 
 pub struct Survey {
     ran_at: Option<Instant>,
+    /// Whether it is due before its time.
+    pub is_wanted: bool,
     /// Whether the remembered tables are to be looked at again, since the options are new.
     has_new_options: bool,
     /// The tables that were found not to be captured.
@@ -32,6 +34,7 @@ impl Survey {
     pub fn new(has_new_options: bool) -> Self {
         Self {
             ran_at: None,
+            is_wanted: false,
             has_new_options,
             passed: HashSet::new(),
             versions: HashMap::new(),
@@ -40,7 +43,7 @@ impl Survey {
     }
 
     pub fn is_due(&self) -> bool {
-        self.ran_at.is_none_or(|at| at.elapsed() >= INTERVAL)
+        self.is_wanted || self.ran_at.is_none_or(|at| at.elapsed() >= INTERVAL)
     }
 
     /// Remembers the new tables, and the names of hidden columns. Forgets and returns the dropped ones whose changes lie before `reached`.
@@ -92,7 +95,7 @@ impl Survey {
         let forgotten: Vec<_> =
             self.gone.extract_if(|_, lsn| *lsn <= reached).map(|(table, _)| table).collect();
         forgotten.iter().for_each(|&table| memory.forget(table, reached));
-        (self.ran_at, self.has_new_options) = (Some(Instant::now()), false);
+        (self.ran_at, self.is_wanted, self.has_new_options) = (Some(Instant::now()), false, false);
         Ok(forgotten)
     }
 

@@ -13,7 +13,7 @@ use wal2cdc_core::host::Encoding;
 pub use self::names::NameWatch;
 pub use self::session::{CatalogSession, CatalogWatch};
 pub use self::snapshot::CatalogSnapshot;
-pub use self::table::{Ancestor, Attribute, TableFacts, TableQuery};
+pub use self::table::{Ancestor, Attribute, ListedTable, TableFacts, TableQuery};
 pub use self::types::{Parts, Types};
 use crate::error::{Error, Result};
 use crate::postgres::{Connection, text_settings};

@@ -8,7 +8,7 @@ use super::snapshot::END_OF_WAL;
 use super::{Catalog, CatalogSession};
 use crate::error::Result;
 use crate::lsn::Lsn;
-use crate::postgres::Row;
+use crate::postgres::{Commits, Row};
 
 /// A number that changes with any of the names, also if the name is changed back.
 const DIGEST: &str = "(SELECT coalesce(sum(hashtextextended(xmin::text, oid::int8)), 0) FROM ( \
@@ -26,8 +26,8 @@ pub struct NameWatch {
     digest: String,
     /// The names have been the same since then, at the latest.
     since: Sighting,
-    /// The last look has seen all that committed before this.
-    reached: Lsn,
+    /// The end of the WAL before the last look, and the commits that were visible by then.
+    reached: Option<(Lsn, Commits)>,
     next_at: Instant,
 }
 
@@ -37,28 +37,50 @@ impl NameWatch {
             is_needed,
             digest: String::new(),
             since: Sighting::default(),
-            reached: Lsn(0),
+            reached: None,
             next_at: Instant::now(),
         }
     }
 
-    /// Looks at the names, unless the last look was after `lsn`. Tells whether they have changed.
-    pub fn has_changed(&mut self, lsn: Lsn, session: &mut CatalogSession) -> Result<bool> {
-        if !self.is_needed || lsn < self.reached {
+    /// Tells whether the names have changed up to `lsn`, and up to the end of the transaction that commits there.
+    pub fn has_changed(&mut self, lsn: Lsn, xid: Option<u32>, session: &mut CatalogSession) -> Result<bool> {
+        if !self.is_needed {
             return Ok(false);
         }
+        let mut has_changed = false;
+        if self.reached.as_ref().is_none_or(|(reached, _)| lsn >= *reached) {
+            has_changed = self.look(session)?;
+        }
+        // A transaction that is not visible yet may have renamed a table, and written to it afterwards.
+        let is_hidden = |commits: &Commits| {
+            !commits.may_await_relay && xid.is_some_and(|it| !commits.visibility.sees(it))
+        };
+        if self.reached.as_ref().is_some_and(|(_, commits)| is_hidden(commits)) {
+            session.read(xid, |_, _| Ok(()))?;
+            has_changed |= self.look(session)?;
+        }
+        Ok(has_changed)
+    }
+
+    fn look(&mut self, session: &mut CatalogSession) -> Result<bool> {
         thread::sleep(self.next_at.saturating_duration_since(Instant::now()));
         let began = Instant::now();
         // The digest's snapshot lies between the two positions.
-        let [before, after] = session.ask([END_OF_WAL, &state_of_names()])?;
+        let [before, after] =
+            session.ask([&format!("{}, {END_OF_WAL}", Commits::COLUMNS), &state_of_names()])?;
         self.next_at = Instant::now() + (began.elapsed() * SPACING).min(LONGEST_PAUSE);
-        self.reached = before.get(0)?;
+        self.reached = Some((before.get(2)?, Commits::read(&before)?));
         let digest = after.get(0)?;
         if digest == self.digest {
             return Ok(false);
         }
         (self.digest, self.since) = (digest, sighting(&after)?);
         Ok(true)
+    }
+
+    /// Gives a moment after the snapshot of `catalog`.
+    pub fn now(catalog: &mut Catalog) -> Result<Sighting> {
+        sighting(&catalog.0.query_one(&format!("SELECT NULL, {END_OF_WAL}, {NEXT_XID}"))?)
     }
 
     /// Gives a moment from which on the names have been those that `catalog` shows.

@@ -20,16 +20,12 @@ impl Sources<'_> {
     ) -> Result<Option<Rename>> {
         let Some((facts, moment)) = self.facts.zip(self.moment) else { return Ok(None) };
         let former = Names { own: self.relation.name.clone(), lineage: lineage.clone() };
-        let mut present = former.clone();
-        if facts.is_partitioned {
-            present.own.clone_from(&facts.name);
-        } else if !self.context.announces_schemas() {
-            present.own.schema.clone_from(&facts.name.schema);
-        }
-        let today = Lineage::of(facts);
-        if today.has_same_roots(lineage) {
-            present.lineage = today;
-        }
+        let lineage =
+            Some(Lineage::of(facts)).filter(|today| today.has_same_roots(lineage)).unwrap_or(lineage.clone());
+        let present = Names {
+            own: self.context.unannounced_name(&former.own, &facts.name, facts.is_partitioned),
+            lineage,
+        };
         if present == former {
             return Ok(None);
         }

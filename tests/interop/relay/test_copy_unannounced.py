@@ -5,6 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from interop.relay.both_ways import behind
+
 TABLE = "CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 0), (2, 0)"
 PAIR = f"{TABLE}; CREATE TABLE u (LIKE t INCLUDING ALL); INSERT INTO u TABLE t"
 TRANSFER = "ALTER TABLE t ALTER n TYPE int USING n + 1; UPDATE u SET n = n - 1"
@@ -105,3 +107,58 @@ def test_a_generated_column_that_depends_on_the_locale(new_cluster, new_copy_rel
     else:
         assert done.returncode == 3 and 'generated column "loud" has other values' in done.stdout
         assert "under another locale than the source" in relay.log()
+
+
+SWAP = "CREATE TABLE new (LIKE t INCLUDING ALL); INSERT INTO new TABLE t; DROP TABLE t; ALTER TABLE new RENAME TO t"
+MOVE = "UPDATE t SET n = n + 1; UPDATE u SET n = n - 1"
+
+
+def test_a_table_is_not_replaced_before_its_successor_is_published(db, copy, new_copy_relay):
+    db.sql(PAIR)
+    relay = new_copy_relay("pgoutput").loaded()
+    with db.connect() as vacuum:
+        with behind(relay):
+            db.sql(f"{SWAP}; CREATE TABLE v (id int PRIMARY KEY)")
+            vacuum.sql("BEGIN; LOCK t, v IN SHARE UPDATE EXCLUSIVE MODE")
+        relay.until(lambda: "table public.t is not published yet" in relay.log(), "the copy to wait")
+        db.sql(MOVE)
+        relay.until(lambda: relay.log().count("is not published yet") > 1, "the copy to try again")
+        assert (copy.value(TOTAL), copy.value("SELECT to_regclass('v')")) == (0, None)
+    relay.becomes_equal("t", "u", "v")
+
+
+def test_a_swap_that_overtakes_the_load_of_the_last_shows_no_part_of_a_transaction(db, copy, new_copy_relay):
+    db.sql(PAIR)
+    relay, totals = new_copy_relay().loaded(), set()
+    is_waiting = "SELECT bool_or(NOT granted) FROM pg_locks"
+    for done in range(1, 6):
+        with db.connect() as migration:
+            with behind(relay):
+                db.sql(f"{SWAP}; {MOVE}")
+                migration.sql(f"BEGIN; {SWAP}")
+            relay.until(lambda: db.value(is_waiting) or None, "the listing to wait")
+            migration.sql("COMMIT")
+        while copy.value("SELECT min(n) FROM t") < done:
+            totals.add(copy.value(TOTAL))
+            assert relay.process.poll() is None, relay.log()
+    assert totals <= {0} and "the copy keeps table" not in relay.log()
+
+
+@pytest.mark.parametrize("rule", ["column.mask.with.3.chars", "column.exclude.list"])
+@pytest.mark.parametrize(
+    ("parts", "parting"),
+    [
+        ("PARTITION BY LIST (id); CREATE TABLE part PARTITION OF t DEFAULT", "ALTER TABLE t DETACH PARTITION part"),
+        ("; CREATE TABLE part (PRIMARY KEY (id)) INHERITS (t)", "ALTER TABLE part NO INHERIT t"),
+    ],
+    ids=["partition", "child"],
+)
+def test_a_table_that_leaves_its_parents_rule_stops_the_relay(db, copy, new_copy_relay, rule, parts, parting):
+    db.sql(f"CREATE TABLE t (id int PRIMARY KEY, ssn text) {parts}; INSERT INTO part VALUES (1, 's3cr3t')")
+    relay = new_copy_relay(settings={rule: "public.t.ssn"}).loaded()
+    db.sql(f"{parting}; INSERT INTO part VALUES (2, 's3cr3t')")
+    assert relay.wait() == 1 and "Put the new name in its rule" in relay.log()
+    relay.settings[rule] += ",public.part.ssn"
+    relay.start().catch_up()
+    assert sorted(copy.column("SELECT id FROM part")) == [1, 2]
+    assert "s3cr3t" not in copy.run("pg_dump").stdout

@@ -1,6 +1,7 @@
 //! Runs a sync at a cut, and tries again after what may pass.
 
 use std::cell::Cell;
+use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use tracing::subscriber::NoSubscriber;
@@ -18,7 +19,7 @@ use crate::pipeline::session::Session;
 use crate::postgres::Connection;
 use crate::sink::Sink;
 use crate::sink::postgres::{Cut, Extent, Open, PostgresSink, Reading, Rules, StreamFacts};
-use crate::source::tables::{TableReader, sql_name};
+use crate::source::tables::{CapturedTable, TableReader, sql_name};
 use crate::source::{Source, SourceConfig, definitions};
 use crate::stop::StopHandle;
 
@@ -28,6 +29,8 @@ const FAILURES_BEFORE_LOCK: u32 = 3;
 const FAILURES_BEFORE_ROLLBACK: u32 = 5;
 /// An error that a migration may have caused is lasting once it has come this often.
 const MAX_DOUBTFUL_FAILURES: u32 = 12;
+/// After this many, which take about half a minute, a table is replaced although its successor is not published.
+const FAILURES_BEFORE_UNPUBLISHED: u32 = 12;
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 /// A sync is followed by a rest as long as itself, so that a table that is due again and again does not tie up the source.
@@ -205,8 +208,28 @@ impl Driver<'_, '_> {
         }
         let (captured, until, stream) =
             (self.reader.tables(&mut connection)?, self.write_watermark()?, self.facts.clone());
+        let captured = self.keep_published(captured)?;
         let cut = self.sink()?.describe(&mut connection, captured, (visibility, until), stream)?;
         Ok((connection, cut))
+    }
+
+    /// Leaves out the new tables that pgoutput sends nothing of yet, since they would fall behind the others.
+    ///
+    /// One that replaces a table of the copy cannot be left out. The sync waits for it, for as long as that is likely to help.
+    fn keep_published(&mut self, mut captured: Vec<CapturedTable>) -> Result<Vec<CapturedTable>> {
+        if self.facts.shows_rewrites {
+            return Ok(captured);
+        }
+        let (may_wait, sink) = (self.failures < FAILURES_BEFORE_UNPUBLISHED, self.sink()?);
+        let published: HashSet<_> =
+            captured.iter().filter(|it| !it.coverage.is_empty()).map(|it| it.event_name.clone()).collect();
+        let is_waiting =
+            |table: &CapturedTable| !published.contains(&table.event_name) && !sink.follows(table);
+        captured.retain(|table| !is_waiting(table) || sink.has_predecessor(table));
+        match captured.iter().find(|table| may_wait && is_waiting(table)) {
+            Some(table) => Err(Error::transient(format!("table {} is not published yet", table.event_name))),
+            None => Ok(captured),
+        }
     }
 
     fn sync_table(&mut self, connection: &mut Connection, cut: &Cut, table: u32, place: &str) -> Result<()> {

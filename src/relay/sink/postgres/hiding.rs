@@ -33,29 +33,47 @@ impl Rules {
     }
 }
 
-/// Checks a table against its own entry, or against that of a table that it replaces.
+/// Whether a parent's rule may have hidden a column: it was masked, or was left out until its table left the parent.
+fn has_lost_parents_rule(was: &TableDefinition, new: &TableDefinition, number: i16) -> bool {
+    let parents = was.links.get(&was.oid);
+    parents.is_some() && (was.column(number).is_some() || parents != new.links.get(&was.oid))
+}
+
+/// Checks a table against its own entry, or against that of a table that it replaces or was a part of.
 pub fn check(old: &CopiedTable, new: &TableDefinition, rules: &Rules) -> Result<()> {
     let was = &old.definition;
     let is_unknown = |column: &&ColumnDefinition| was.columns.iter().all(|it| it.name != column.name);
     let mut in_clear = new.columns.iter().filter(|column| column.is_in_clear());
     for (number, name) in was.hidden.iter().filter(|_| rules.sum == old.rules) {
+        let Some(hidden_as) = old.hidden_as.get(number) else { continue };
+        let is_named = rules.hides(hidden_as);
+        let is_inherited = !is_named
+            && was.oid == new.oid
+            && rules.settings.has_column_rules()
+            && has_lost_parents_rule(was, new, *number);
         // A publication's list may be what has left it out.
-        let Some(hidden_as) = old.hidden_as.get(number).filter(|name| rules.hides(name)) else { continue };
+        if !is_named && !is_inherited {
+            continue;
+        }
         let shown = if was.oid == new.oid {
             let is_renamed = |now: &str| format!("{}.{now}", new.table_name()) != *hidden_as;
-            in_clear.clone().find(|it| it.number == *number && is_renamed(&it.name))
+            in_clear.clone().find(|it| it.number == *number && (is_inherited || is_renamed(&it.name)))
         } else if new.hidden.len() < was.hidden.len() && new.hidden.values().all(|it| it != name) {
             in_clear.clone().find(|it| it.name == *name).or_else(|| in_clear.find(is_unknown))
         } else {
             None
         };
         if let Some(column) = shown {
-            let verb = if was.oid == new.oid { "has" } else { "may have" };
-            return Err(Error::fatal(format!(
-                "the hidden column {hidden_as} {verb} become {}.{}, which no rule hides",
-                new.table_name(),
-                column.name
-            ))
+            let (now, verb) = (
+                format!("{}.{}", new.table_name(), column.name),
+                if was.oid == new.oid { "has" } else { "may have" },
+            );
+            return Err(Error::fatal(match is_inherited {
+                true => {
+                    format!("column {now} was hidden by a rule for its parent, which covers it no longer")
+                }
+                false => format!("the hidden column {hidden_as} {verb} become {now}, which no rule hides"),
+            })
             .hint("Put the new name in its rule, or remove the rule, and start the relay again."));
         }
     }

@@ -12,7 +12,8 @@ use wal2cdc_core::model::TableName;
 use wal2cdc_core::plan::RelationColumn;
 
 pub use self::catalog::{
-    CatalogTable, Fill, LiveAttribute, digest, fill, generation, has_brought_rows, locale, partitions,
+    CatalogTable, Fill, LiveAttribute, check_still_named, digest, fill, generation, has_brought_rows, locale,
+    partitions,
 };
 pub use self::types::{TypeDefinition, TypeKind, Types, describe_types};
 use super::tables::{CapturedTable, sql_name};

@@ -64,7 +64,7 @@ impl<'a> Pair<'a> {
             if let Some(Ranges::Some(_) | Ranges::All) = self.differing_ranges(source, copy, [&key, &text])? {
                 let kind = format!(
                     "the generated column {name} has other values. Give the copy the source's expression and locale. \
-                     Or, if the stream has the values, as with the wal2cdc plugin, run in the copy: \
+                     Or, if it is a stored column and the stream has its values, as with the wal2cdc plugin, run in the copy: \
                      ALTER TABLE {} ALTER {name} DROP EXPRESSION;",
                     self.layout.table.name
                 );

@@ -71,6 +71,12 @@ impl Open {
             .keys()
             .copied()
             .filter(|oid| self.state.live(*oid).is_some() && !tables.contains_key(oid));
+        let unlisted: Vec<_> = unlisted.collect();
+        // The plugin lists the tables as they are by now, and so misses one that a later migration has taken away.
+        if stream.shows_rewrites {
+            let names = unlisted.iter().map(|oid| self.state.tables[oid].definition.name.as_str());
+            definitions::check_still_named(source, &unlisted, names)?;
+        }
         let mut left = CatalogTable::read(source, unlisted)?;
         // A table that has lost its last partition is listed no more, but still has to lose its rows.
         for (oid, _) in left.extract_if(.., |_, table| table.is_hollow) {
@@ -111,12 +117,25 @@ impl Open {
         Ok(pending.copied().collect())
     }
 
+    /// Whether the copy follows a table under the name that this one's rows have.
+    pub fn has_predecessor(&self, table: &CapturedTable) -> bool {
+        let mut live = self.state.tables.values().filter(|entry| !entry.is_retired);
+        live.any(|entry| entry.definition.table_name() == table.event_name)
+    }
+
+    pub fn follows(&self, table: &CapturedTable) -> bool {
+        table.relation.as_ref().is_some_and(|relation| self.state.live(relation.owner).is_some())
+    }
+
     fn check_still_hidden(&self, cut: &Cut) -> Result<()> {
         let is_new = |table: &&TableDefinition| !self.state.tables.contains_key(&table.oid);
         let added: Vec<_> = cut.tables.values().filter(is_new).collect();
         for old in self.state.tables.values().filter(|old| !old.definition.hidden.is_empty()) {
             let successor = || added.iter().copied().find(|new| new.name == old.definition.name);
-            if let Some(new) = cut.tables.get(&old.definition.oid).or_else(successor) {
+            let parts =
+                old.definition.members.keys().filter(|oid| **oid != old.definition.oid && !old.is_retired);
+            let detached = parts.filter_map(|oid| cut.tables.get(oid));
+            for new in cut.tables.get(&old.definition.oid).or_else(successor).into_iter().chain(detached) {
                 hiding::check(old, new, &cut.stream.rules)?;
             }
         }

@@ -16,7 +16,7 @@ BUILT := $(addprefix --assume-old=,build relay relay-unit unit)
 # A fresh make, so that it inherits neither this one's flags nor its variables.
 stage = @TIMEFORMAT="== $@ took %0R s, with %0U + %0S s of CPU"; time MAKEFLAGS= MAKELEVEL= $(1)
 
-ci: test-$(MAIN) interop sinks $(foreach major,$(OTHERS),test-$(major) relay-on-$(major)) upgrade lint
+ci: test-$(MAIN) interop sinks $(foreach major,$(OTHERS),test-$(major) relay-on-$(major)) renames upgrade lint
 
 download:
 	$(call stage,pgrx-config/setup.sh interop)
@@ -49,6 +49,10 @@ test-%: build-%
 
 relay-on-%: build-% download
 	$(call stage,make check PG=$* TESTS='$(RELAY_TESTS)' $(WITHOUT_BROKER))
+
+# pgoutput tells of more renames from PostgreSQL 16 on.
+renames: build-$(lastword $(OTHERS)) download
+	$(call stage,make check PG=$(lastword $(OTHERS)) TESTS=tests/interop/relay/test_pgoutput_renames.py)
 
 upgrade: earlier
 	$(call stage,make test-upgrade $(BUILT) FROM=$(LAST_RELEASE))

@@ -162,3 +162,19 @@ def test_a_table_that_leaves_its_parents_rule_stops_the_relay(db, copy, new_copy
     relay.start().catch_up()
     assert sorted(copy.column("SELECT id FROM part")) == [1, 2]
     assert "s3cr3t" not in copy.run("pg_dump").stdout
+
+
+def test_a_gap_right_after_a_syncs_snapshot_is_not_closed_by_that_sync(db, new_copy_relay):
+    db.sql(f"{PAIR}; CREATE TYPE mood AS ENUM ('sad')")
+    relay = new_copy_relay("pgoutput", {"table.exclude.list": ".*_old"}).loaded()
+    relay.catch_up()
+    # Only a sync reads this catalog, and does so once it has its snapshot.
+    is_waiting = "SELECT bool_or(NOT granted) FROM pg_locks WHERE relation = 'pg_constraint'::regclass"
+    with db.connect() as locker:
+        locker.sql("BEGIN; LOCK pg_constraint")
+        db.sql("ALTER TYPE mood ADD VALUE 'glad'")
+        relay.until(lambda: db.value(is_waiting) or None, "the sync to wait")
+        with behind(relay):
+            locker.sql("COMMIT")
+            db.sql("ALTER TABLE t RENAME TO t_old; DELETE FROM t_old WHERE id = 1; ALTER TABLE t_old RENAME TO t")
+    relay.becomes_equal("t")

@@ -7,6 +7,7 @@ mod requests;
 mod schedule;
 mod sync;
 
+use std::collections::HashSet;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::thread;
@@ -56,6 +57,8 @@ struct Driver<'a, 'd> {
     delivered: Vec<u32>,
     /// Those that an earlier session may have delivered.
     inherited: Vec<u32>,
+    /// The tables whose gaps have been noted since the last sync began.
+    gaps: HashSet<u32>,
     schedule: Schedule,
     /// How many syncs in a row have failed, and the table at which the last one did, with its members' names.
     failures: u32,
@@ -77,6 +80,7 @@ pub(super) fn run(
         facts: StreamFacts { shows_rewrites, rules: Rules::of(&session.config.source)? },
         delivered: Vec::new(),
         inherited: Vec::new(),
+        gaps: HashSet::new(),
         schedule: Schedule::new(Instant::now()),
         failures: 0,
         failed_table: None,
@@ -155,9 +159,19 @@ impl Driver<'_, '_> {
     /// Makes the tables due whose changes were not published or not captured for a time.
     fn note_gaps(&mut self) -> Result<()> {
         let late = self.session.config.source.take_late_tables();
-        if !late.is_empty() {
+        if late.is_empty() {
+            return Ok(());
+        }
+        self.gaps.extend(late);
+        self.keep_gaps_due()
+    }
+
+    /// A gap that is noted after a sync's snapshot may lie after it too, so that sync does not close it.
+    fn keep_gaps_due(&mut self) -> Result<()> {
+        let gaps = self.gaps.clone();
+        if !gaps.is_empty() {
             self.sink()?
-                .make_due_where(|table| late.contains(&table), "the stream may lack some of its changes");
+                .make_due_where(|table| gaps.contains(&table), "the stream may lack some of its changes");
         }
         Ok(())
     }

@@ -146,6 +146,7 @@ impl Driver<'_, '_> {
 
     /// The outer error is the stream's or a commit's, and ends the session. `digest` is set to the catalog's at the cut.
     fn try_sync(&mut self, digest: &mut Option<String>) -> Result<Result<()>> {
+        self.gaps.clear();
         let only = self.failed_table.take().filter(|_| self.failures >= FAILURES_BEFORE_LOCK);
         let (mut connection, cut) =
             match self.describe(only.as_ref().map_or(&[], |(_, members)| members), digest) {
@@ -171,6 +172,7 @@ impl Driver<'_, '_> {
                     Some((table, cut.members[&table].iter().map(|member| sql_name(&member.name)).collect()));
                 return Ok(Err(error));
             }
+            self.keep_gaps_due()?;
             if self.is_loading() && committed_at.elapsed() >= COMMIT_INTERVAL {
                 self.commit_anyway()?;
                 committed_at = Instant::now();
@@ -186,7 +188,7 @@ impl Driver<'_, '_> {
             self.schedule.allow_sync_at(Instant::now() + started.elapsed().min(LONGEST_REST));
         }
         let sink = self.sink()?;
-        (sink.is_behind, sink.wants_sync) = (false, false);
+        (sink.is_behind, sink.wants_sync) = (sink.has_due(), false);
         let position = self.delivery.position();
         position.copy.catalog = digest.clone().unwrap_or_default();
         if std::mem::take(&mut position.snapshot_pending) {

@@ -39,10 +39,6 @@ impl Look {
     }
 }
 
-pub fn visibility(connection: &mut Connection) -> Result<Visibility> {
-    connection.query_one("SELECT pg_current_snapshot()")?.get::<String>(0)?.parse()
-}
-
 /// Lists the transactions that an earlier session may have delivered, and that wait for a synchronous standby.
 ///
 /// Only a role that may see other sessions can tell those from the others that are open.

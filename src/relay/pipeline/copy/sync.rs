@@ -16,7 +16,7 @@ use crate::metrics::Activity;
 use crate::pipeline::backfill::may_pass;
 use crate::pipeline::load::LoadState;
 use crate::pipeline::session::Session;
-use crate::postgres::Connection;
+use crate::postgres::{Commits, Connection};
 use crate::sink::Sink;
 use crate::sink::postgres::{Cut, Extent, Open, PostgresSink, Reading, Rules, StreamFacts};
 use crate::source::tables::{CapturedTable, TableReader, sql_name};
@@ -48,7 +48,8 @@ fn make_tables(
     loads: bool,
 ) -> Result<()> {
     let connection = &mut cut::begin(config, stop)?;
-    let (place, captured) = ((cut::visibility(connection)?, Lsn::default()), reader.tables(connection)?);
+    let (place, captured) =
+        ((Commits::ask(connection)?.visibility, Lsn::default()), reader.tables(connection)?);
     let stream = StreamFacts { shows_rewrites: false, rules: Rules::of(config)? };
     let cut = sink.describe(connection, captured, place, stream)?;
     for table in sink.follow(&cut, connection, stop)? {

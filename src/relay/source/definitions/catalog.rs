@@ -8,7 +8,7 @@ use wal2cdc_core::model::TableName;
 
 use crate::error::{Error, Result};
 use crate::postgres::{Connection, Row};
-use crate::source::tables::{CapturedTable, oid_array, sql_name};
+use crate::source::tables::{CapturedTable, oid_array, sql_name, text_array};
 
 /// Every server has the objects below this oid.
 pub(super) const FIRST_USER_OID: u32 = 16384;
@@ -144,22 +144,16 @@ pub fn digest(connection: &mut Connection) -> Result<String> {
 }
 
 /// Fails, as a transient error, if a table with one of these oids or names has lost its name since the snapshot.
-pub fn check_still_named<'a>(
-    connection: &mut Connection,
-    oids: &[u32],
-    names: impl Iterator<Item = &'a str>,
-) -> Result<()> {
-    let names = names.map(escape_literal).collect::<Vec<_>>().join(", ");
+pub fn check_still_named(connection: &mut Connection, oids: &[u32], names: &[String]) -> Result<()> {
     let sql = format!(
         "SELECT format('%I.%I', nspname, relname) FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-         WHERE (c.oid = ANY ({}) OR relname = ANY (ARRAY[{names}]::name[])) AND relpersistence = 'p'
+         WHERE (c.oid = ANY ({}) OR relname = ANY ({}::name[])) AND relpersistence = 'p'
            AND (pg_identify_object_as_address(c.tableoid, c.oid, 0)).object_names
                IS DISTINCT FROM ARRAY[nspname, relname]::text[] COLLATE \"C\"",
-        oid_array(oids.iter().copied())
+        oid_array(oids),
+        text_array(names)
     );
-    let Some(row) = (if oids.is_empty() { None } else { connection.query(&sql)?.pop() }) else {
-        return Ok(());
-    };
+    let Some(row) = connection.query(&sql)?.pop() else { return Ok(()) };
     Err(Error::transient(format!(
         "table {} was dropped or renamed after the snapshot was taken",
         row.get::<String>(0)?

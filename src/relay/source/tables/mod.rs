@@ -4,7 +4,7 @@ pub mod keys;
 
 use std::borrow::Borrow;
 
-use postgres_protocol::escape::escape_identifier;
+use postgres_protocol::escape::{escape_identifier, escape_literal};
 use wal2cdc_core::model::TableName;
 use wal2cdc_core::plan::{KeyFault, Relation};
 use wal2cdc_core::snapshot::Neighbour;
@@ -90,6 +90,11 @@ pub fn read_lines(
 /// Gives the filter for the rows that a transaction or a later one has written.
 pub fn changed_since(xid: u32) -> String {
     format!("pg_catalog.age(xmin) <= pg_catalog.age('{xid}'::xid)")
+}
+
+/// Writes texts as an array for SQL.
+pub fn text_array(texts: &[String]) -> String {
+    format!("ARRAY[{}]::text[]", texts.iter().map(|text| escape_literal(text)).collect::<Vec<_>>().join(","))
 }
 
 /// Quotes a table's name for SQL.

@@ -65,17 +65,18 @@ impl Open {
             .map(|(oid, _)| oid)
             .collect();
         let mut tables = definitions::describe(source, &members)?;
-        let unlisted = self
+        let unlisted: Vec<_> = self
             .state
             .tables
             .keys()
             .copied()
-            .filter(|oid| self.state.live(*oid).is_some() && !tables.contains_key(oid));
-        let unlisted: Vec<_> = unlisted.collect();
+            .filter(|oid| self.state.live(*oid).is_some() && !tables.contains_key(oid))
+            .collect();
         // The plugin lists the tables as they are by now, and so misses one that a later migration has taken away.
-        if stream.shows_rewrites {
-            let names = unlisted.iter().map(|oid| self.state.tables[oid].definition.name.as_str());
-            definitions::check_still_named(source, &unlisted, names)?;
+        if stream.shows_rewrites && !unlisted.is_empty() {
+            let names: Vec<_> =
+                unlisted.iter().map(|oid| self.state.tables[oid].definition.name.clone()).collect();
+            definitions::check_still_named(source, &unlisted, &names)?;
         }
         let mut left = CatalogTable::read(source, unlisted)?;
         // A table that has lost its last partition is listed no more, but still has to lose its rows.

@@ -165,12 +165,14 @@ impl Planner {
             self.late_tables.add(relation.oid);
         }
         // The parents' names matter if the events carry one, or if rules may name them.
-        let matter = level > 0 || context.settings.has_column_rules();
-        let mut parents: Vec<_> =
-            facts.iter().flat_map(|it| &it.ancestors).filter(|_| matter).map(|it| it.oid).collect();
-        if !description.lineage.is_inherited {
-            self.names.is_needed |= !std::mem::take(&mut parents).is_empty();
-        }
+        let ancestors = match &facts {
+            Some(facts) if level > 0 || context.settings.has_column_rules() => &facts.ancestors[..],
+            _ => &[],
+        };
+        // The shared watch has the partitioned tables, so a plan watches only parents by inheritance.
+        let is_inherited = description.lineage.is_inherited;
+        self.names.is_needed |= !is_inherited && !ancestors.is_empty();
+        let parents: Vec<_> = ancestors.iter().filter(|_| is_inherited).map(|it| it.oid).collect();
         // Only codecs that take a composite apart need its fields.
         parts.composites.retain(|_| context.settings.modes.other_types == OtherTypes::Text);
         let watch = CatalogWatch::new(catalog, &snapshot, &parts.composites, &parts.enums, &parents)?;

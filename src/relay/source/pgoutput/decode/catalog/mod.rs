@@ -6,7 +6,6 @@ mod snapshot;
 mod table;
 mod types;
 
-use postgres_protocol::escape::escape_literal;
 use serde::de::DeserializeOwned;
 use wal2cdc_core::host::Encoding;
 
@@ -74,8 +73,4 @@ impl<'a> Catalog<'a> {
             .map(|row| row.get(0))
             .collect()
     }
-}
-
-fn text_array(texts: &[String]) -> String {
-    format!("ARRAY[{}]::text[]", texts.iter().map(|text| escape_literal(text)).collect::<Vec<_>>().join(","))
 }

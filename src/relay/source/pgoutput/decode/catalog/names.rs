@@ -70,7 +70,7 @@ impl NameWatch {
             session.ask([&format!("{}, {END_OF_WAL}", Commits::COLUMNS), &state_of_names()])?;
         self.next_at = Instant::now() + (began.elapsed() * SPACING).min(LONGEST_PAUSE);
         self.reached = Some((before.get(2)?, Commits::read(&before)?));
-        let digest = after.get(0)?;
+        let digest = after.get(2)?;
         if digest == self.digest {
             return Ok(false);
         }
@@ -80,20 +80,20 @@ impl NameWatch {
 
     /// Gives a moment after the snapshot of `catalog`.
     pub fn now(catalog: &mut Catalog) -> Result<Sighting> {
-        sighting(&catalog.0.query_one(&format!("SELECT NULL, {END_OF_WAL}, {NEXT_XID}"))?)
+        sighting(&catalog.0.query_one(&format!("SELECT {END_OF_WAL}, {NEXT_XID}"))?)
     }
 
     /// Gives a moment from which on the names have been those that `catalog` shows.
     pub fn since(&self, catalog: &mut Catalog) -> Result<Sighting> {
         let now = catalog.0.query_one(&format!("SELECT {}", state_of_names()))?;
-        if now.get::<String>(0)? == self.digest { Ok(self.since) } else { sighting(&now) }
+        if now.get::<String>(2)? == self.digest { Ok(self.since) } else { sighting(&now) }
     }
 }
 
 fn state_of_names() -> String {
-    format!("{DIGEST}, {END_OF_WAL}, {NEXT_XID}")
+    format!("{END_OF_WAL}, {NEXT_XID}, {DIGEST}")
 }
 
 fn sighting(state: &Row) -> Result<Sighting> {
-    Ok(Sighting { lsn: state.get(1)?, next_xid: state.get::<u64>(2)? as u32 })
+    Ok(Sighting { lsn: state.get(0)?, next_xid: state.get::<u64>(1)? as u32 })
 }

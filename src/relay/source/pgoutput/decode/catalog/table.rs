@@ -8,9 +8,9 @@ use wal2cdc_core::history::LOG_TABLE_MARK;
 use wal2cdc_core::model::TableName;
 
 use super::super::message::{Relation, RelationColumn};
-use super::{Catalog, text_array};
+use super::Catalog;
 use crate::error::Result;
-use crate::source::tables::oid_array;
+use crate::source::tables::{oid_array, text_array};
 
 /// The oid of the first object that is not built in.
 pub(super) const FIRST_USER_OID: u32 = 16384;

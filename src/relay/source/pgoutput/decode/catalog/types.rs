@@ -12,7 +12,7 @@ use wal2cdc_core::plan::TEXT_STORAGE;
 use super::Catalog;
 use super::table::FIRST_USER_OID;
 use crate::error::Result;
-use crate::source::tables::oid_array;
+use crate::source::tables::{oid_array, text_array};
 
 /// With more types than this, those that have been dropped are forgotten too.
 const MAX_TYPES: usize = 20_000;
@@ -112,7 +112,7 @@ impl Types {
             else {
                 continue;
             };
-            let name = super::text_array(std::slice::from_ref(name));
+            let name = text_array(std::slice::from_ref(name));
             let query = self.query(&format!("typname = ANY({name}) AND t.oid < {FIRST_USER_OID}"));
             if let Some(base) = catalog.rows::<TypeRow>(&query)?.pop() {
                 self.rows.insert(oid, TypeRow { oid, typtype: 'd', inner: base.oid, ..base });

@@ -29,6 +29,7 @@ use crate::sink::postgres::{Ahead, Open, Rules, StreamFacts};
 use crate::source::tables::TableReader;
 
 const CHORE_INTERVAL: Duration = Duration::from_millis(5);
+const GAP: &str = "the stream may lack some of its changes";
 
 /// What a copy stores with the position. The fields' names are a stored format.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -93,9 +94,13 @@ pub(super) fn run(
     }
 }
 
+fn sink_of<'a>(delivery: &'a mut Delivery) -> Result<&'a mut Open> {
+    delivery.copy().ok_or_else(|| Error::fatal("the sink keeps no copy"))?.session()
+}
+
 impl Driver<'_, '_> {
     fn sink(&mut self) -> Result<&mut Open> {
-        self.delivery.copy().ok_or_else(|| Error::fatal("the sink keeps no copy"))?.session()
+        sink_of(self.delivery)
     }
 
     fn is_loading(&mut self) -> bool {
@@ -134,10 +139,9 @@ impl Driver<'_, '_> {
             }
             self.advance(|_| true)?;
         }
-        // Without a look at the catalog, pgoutput's last transactions are left for the next start.
-        if self.delivery.position().partial.is_none()
-            && (self.facts.shows_rewrites || self.delivered.is_empty())
-        {
+        // What needs a sync, or under pgoutput a look at the catalog, is left for the next start.
+        let is_whole = !self.sink()?.is_migrated && (self.facts.shows_rewrites || self.delivered.is_empty());
+        if is_whole && self.delivery.position().partial.is_none() {
             self.commit()?;
         }
         Ok(ControlFlow::Break(()))
@@ -158,21 +162,18 @@ impl Driver<'_, '_> {
 
     /// Makes the tables due whose changes were not published or not captured for a time.
     fn note_gaps(&mut self) -> Result<()> {
-        let late = self.session.config.source.take_late_tables();
+        let late: HashSet<_> = self.session.config.source.take_late_tables().into_iter().collect();
         if late.is_empty() {
             return Ok(());
         }
+        self.sink()?.make_due_where(|table| late.contains(&table), GAP);
         self.gaps.extend(late);
-        self.keep_gaps_due()
+        Ok(())
     }
 
     /// A gap that is noted after a sync's snapshot may lie after it too, so that sync does not close it.
-    fn keep_gaps_due(&mut self) -> Result<()> {
-        let gaps = self.gaps.clone();
-        if !gaps.is_empty() {
-            self.sink()?
-                .make_due_where(|table| gaps.contains(&table), "the stream may lack some of its changes");
-        }
+    fn keep_gap_due(&mut self, table: u32) -> Result<()> {
+        sink_of(self.delivery)?.make_due_if(table, |table| self.gaps.contains(&table), GAP);
         Ok(())
     }
 
@@ -196,13 +197,15 @@ impl Driver<'_, '_> {
 
     fn situation(&mut self) -> Result<Situation> {
         let is_awaited = self.is_loading() || self.served.wants_sync();
-        let call = match self.sink()? {
-            sink if is_awaited || sink.is_behind || sink.has_due() => Call::Urgent,
-            sink if sink.wants_sync => Call::Migration,
-            _ => Call::None,
+        let sink = self.sink()?;
+        let call = match sink.has_due() {
+            true => Call::Repair,
+            false if is_awaited || sink.is_behind => Call::Urgent,
+            false => Call::None,
         };
+        let (is_migrated, shows_rewrites) = (sink.is_migrated, self.facts.shows_rewrites);
         let (position, has_due_news) = (self.delivery.position().lsn, self.delivery.has_due_news());
-        Ok(Situation { position, has_due_news, call, shows_rewrites: self.facts.shows_rewrites })
+        Ok(Situation { position, has_due_news, call, is_migrated, shows_rewrites })
     }
 
     /// Gives the end of the source's WAL, and whether its catalog may differ from the last sync's.

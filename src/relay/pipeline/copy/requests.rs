@@ -64,7 +64,7 @@ impl Driver<'_, '_> {
             "a command asks for it",
         );
         (self.served.request, self.served.rows) = (Some(request), 0);
-        self.schedule.allow_sync_at(Instant::now());
+        self.schedule.allow_sync(Instant::now());
         Ok(())
     }
 

@@ -18,15 +18,16 @@ const CATCHING_UP_TIME: Duration = Duration::from_secs(30);
 const BACKLOG_BYTES: u64 = 1 << 20;
 /// A session's first sync seldom has anything to do, so for this long it lets a backlog go first.
 const BACKLOG_FIRST_TIME: Duration = Duration::from_secs(1);
+const LONGEST_REST: Duration = Duration::from_secs(30);
 
 /// What calls for a sync.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Call {
     None,
-    /// The stream has shown DDL, which commits need not wait for.
-    Migration,
-    /// A table is to be loaded or repaired, or a command waits.
+    /// A table is to be loaded, names have changed, or a command waits.
     Urgent,
+    /// A table is to be compared with the source's.
+    Repair,
 }
 
 /// The copy between two transactions.
@@ -36,6 +37,8 @@ pub struct Situation {
     /// Whether something has waited `sink.commit.interval.ms` for its commit.
     pub has_due_news: bool,
     pub call: Call,
+    /// Whether the stream has shown DDL since the last sync.
+    pub is_migrated: bool,
     /// Whether the stream tells of DDL that changes rows.
     pub shows_rewrites: bool,
 }
@@ -50,6 +53,8 @@ pub struct Schedule {
     look_at: Instant,
     commit_at: Instant,
     sync_at: Instant,
+    /// No sync that may compare a table starts earlier.
+    rest_until: Instant,
     /// The end of the source's WAL at the last look, if there has been one.
     end_of_wal: Option<Lsn>,
     /// Whether that look has found another catalog than the last sync, or there has been none.
@@ -58,6 +63,8 @@ pub struct Schedule {
     has_backlog: bool,
     /// Whether this session has had a whole sync.
     has_synced: bool,
+    /// Whether syncs keep failing, as while the source has a table locked.
+    is_stuck: bool,
     wanted_since: Option<Instant>,
 }
 
@@ -67,10 +74,12 @@ impl Schedule {
             look_at: now,
             commit_at: now,
             sync_at: now,
+            rest_until: now,
             end_of_wal: None,
             has_other_catalog: true,
             has_backlog: false,
             has_synced: false,
+            is_stuck: false,
             wanted_since: None,
         }
     }
@@ -93,9 +102,10 @@ impl Schedule {
     }
 
     pub fn wants_look(&self, copy: Situation, now: Instant) -> bool {
+        let wants_sync = copy.call != Call::None || copy.is_migrated || !self.has_synced;
         match self.ends_backlog(copy.position) {
             true => !copy.shows_rewrites,
-            false => now >= self.look_at && (self.is_commit_due(copy, now) || copy.call != Call::None),
+            false => now >= self.look_at && (self.is_commit_due(copy, now) || wants_sync),
         }
     }
 
@@ -108,20 +118,33 @@ impl Schedule {
         let lag = self.lag(copy.position);
         self.has_backlog = lag > BACKLOG_BYTES || (self.has_backlog && !ends_backlog);
 
-        let is_unchecked = self.end_of_wal.is_some() && (self.has_other_catalog || !self.has_synced);
-        if copy.call == Call::None && !is_unchecked {
-            self.wanted_since = None;
-        } else if now >= self.sync_at {
-            let waited = now - *self.wanted_since.get_or_insert(now);
-            let is_needed = copy.call == Call::Urgent || self.may_lack_rewrite(copy.shows_rewrites);
-            let can_wait = !self.has_synced && !is_needed && waited < BACKLOG_FIRST_TIME;
-            let gives_way = can_wait && (self.has_backlog || ends_backlog);
-            if (lag <= NEAR_BYTES && !gives_way) || (is_needed && waited >= CATCHING_UP_TIME) {
-                return Some(Chore::Sync);
-            }
+        let is_migrated = copy.is_migrated || (self.end_of_wal.is_some() && self.has_other_catalog);
+        if self.is_sync_due(copy, is_migrated, ends_backlog, now) {
+            return Some(Chore::Sync);
         }
+        // A new column that no row has needed yet may lag only inside a backlog, or while syncs keep failing.
+        let awaits_sync = is_migrated && lag <= NEAR_BYTES && !self.is_stuck;
         // Only a look after the last transaction can rule out a rewrite that the stream does not show.
-        ((is_commit_due || ends_backlog) && (copy.shows_rewrites || look.is_some())).then_some(Chore::Commit)
+        let may_commit = !awaits_sync && (copy.shows_rewrites || look.is_some());
+        ((is_commit_due || ends_backlog) && may_commit).then_some(Chore::Commit)
+    }
+
+    fn is_sync_due(&mut self, copy: Situation, is_migrated: bool, ends_backlog: bool, now: Instant) -> bool {
+        let is_first = self.end_of_wal.is_some() && !self.has_synced;
+        if copy.call == Call::None && !is_migrated && !is_first {
+            self.wanted_since = None;
+            return false;
+        }
+        let may_lack_rewrite = self.may_lack_rewrite(copy.shows_rewrites);
+        let may_compare = copy.call == Call::Repair || may_lack_rewrite;
+        if now < self.sync_at || (may_compare && now < self.rest_until) {
+            return false;
+        }
+        let waited = now - *self.wanted_since.get_or_insert(now);
+        let is_needed = copy.call != Call::None || may_lack_rewrite;
+        let can_wait = !is_needed && !is_migrated && waited < BACKLOG_FIRST_TIME;
+        let gives_way = can_wait && (self.has_backlog || ends_backlog);
+        (self.lag(copy.position) <= NEAR_BYTES && !gives_way) || (is_needed && waited >= CATCHING_UP_TIME)
     }
 
     pub fn note_look(&mut self, took: Duration, now: Instant) {
@@ -135,14 +158,24 @@ impl Schedule {
 
     /// Notes a sync that has succeeded, for all tables or only for one.
     pub fn note_sync(&mut self, is_whole: bool) {
-        self.wanted_since = None;
+        (self.wanted_since, self.is_stuck) = (None, false);
         if is_whole {
             (self.has_synced, self.has_other_catalog) = (true, false);
         }
     }
 
-    pub fn allow_sync_at(&mut self, at: Instant) {
-        self.sync_at = at;
+    pub fn note_failure(&mut self, retry_at: Instant, is_stuck: bool) {
+        (self.sync_at, self.is_stuck) = (retry_at, is_stuck);
+    }
+
+    /// Rests as long as a sync took, so that a table that is due again and again does not tie up the source.
+    pub fn rest(&mut self, took: Duration, now: Instant) {
+        self.rest_until = self.rest_until.max(now + took.min(LONGEST_REST));
+    }
+
+    /// Ends a rest or a pause.
+    pub fn allow_sync(&mut self, now: Instant) {
+        (self.sync_at, self.rest_until) = (now, now);
     }
 }
 
@@ -151,8 +184,13 @@ mod tests {
     use super::*;
 
     const FAR: Lsn = Lsn(2 * NEAR_BYTES);
-    const QUIET: Situation =
-        Situation { position: Lsn(0), has_due_news: false, call: Call::None, shows_rewrites: true };
+    const QUIET: Situation = Situation {
+        position: Lsn(0),
+        has_due_news: false,
+        call: Call::None,
+        is_migrated: false,
+        shows_rewrites: true,
+    };
     const BUSY: Situation = Situation { has_due_news: true, ..QUIET };
 
     fn synced(now: Instant) -> Schedule {
@@ -164,10 +202,9 @@ mod tests {
     #[test]
     fn an_idle_copy_leaves_its_source_alone() {
         let now = Instant::now();
-        for mut schedule in [Schedule::new(now), synced(now)] {
-            assert!(!schedule.wants_look(QUIET, now));
-            assert_eq!(schedule.next(QUIET, None, now), None);
-        }
+        assert!(Schedule::new(now).wants_look(QUIET, now));
+        assert!(!synced(now).wants_look(QUIET, now));
+        assert_eq!(synced(now).next(QUIET, None, now), None);
     }
 
     #[test]
@@ -200,13 +237,42 @@ mod tests {
         let now = Instant::now();
         for (copy, chore) in [
             (QUIET, None),
-            (Situation { call: Call::Migration, ..QUIET }, None),
+            (Situation { is_migrated: true, ..QUIET }, None),
             (Situation { call: Call::Urgent, ..QUIET }, Some(Chore::Sync)),
             (Situation { shows_rewrites: false, ..QUIET }, Some(Chore::Sync)),
         ] {
             let mut schedule = synced(now);
             assert_eq!(schedule.next(copy, Some((FAR, true)), now), None);
             assert_eq!(schedule.next(copy, None, now + CATCHING_UP_TIME), chore);
+        }
+    }
+
+    #[test]
+    fn a_migration_holds_up_commits_near_the_present_unless_syncs_keep_failing() {
+        let (now, migrated) = (Instant::now(), Situation { is_migrated: true, ..BUSY });
+        let mut schedule = synced(now);
+        assert_eq!(schedule.next(migrated, Some((FAR, true)), now), Some(Chore::Commit));
+        let near = Situation { position: FAR, ..migrated };
+        for (is_stuck, chore) in [(false, None), (true, Some(Chore::Commit))] {
+            schedule.note_failure(now + LONGEST_REST, is_stuck);
+            assert_eq!(schedule.next(near, None, now), chore);
+        }
+        assert_eq!(schedule.next(near, None, now + LONGEST_REST), Some(Chore::Sync));
+    }
+
+    #[test]
+    fn only_a_sync_that_may_compare_a_table_waits_for_the_rest() {
+        let now = Instant::now();
+        for (copy, chore) in [
+            (Situation { is_migrated: true, ..QUIET }, Some(Chore::Sync)),
+            (Situation { call: Call::Urgent, ..QUIET }, Some(Chore::Sync)),
+            (Situation { call: Call::Repair, ..QUIET }, None),
+            (Situation { shows_rewrites: false, ..QUIET }, None),
+        ] {
+            let mut schedule = synced(now);
+            schedule.rest(2 * LONGEST_REST, now);
+            assert_eq!(schedule.next(copy, Some((Lsn(0), true)), now), chore);
+            assert_eq!(schedule.next(copy, None, now + LONGEST_REST), Some(Chore::Sync));
         }
     }
 

@@ -33,8 +33,6 @@ const MAX_DOUBTFUL_FAILURES: u32 = 12;
 const FAILURES_BEFORE_UNPUBLISHED: u32 = 12;
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
-/// A sync is followed by a rest as long as itself, so that a table that is due again and again does not tie up the source.
-const LONGEST_REST: Duration = Duration::from_secs(30);
 /// How often the first load commits the tables that are finished, and how often progress is logged.
 const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
 const LOG_INTERVAL: Duration = Duration::from_secs(10);
@@ -128,7 +126,8 @@ impl Driver<'_, '_> {
             return Err(Error { transient: true, ..error });
         }
         let pause = RETRY_PAUSE.saturating_mul(1 << self.failures.min(10)).min(LONGEST_PAUSE);
-        if self.failures > FAILURES_BEFORE_LOCK {
+        let is_stuck = self.failures > FAILURES_BEFORE_LOCK;
+        if is_stuck {
             warn!(
                 hint = error.hint,
                 retry_in_ms = pause.as_millis() as u64,
@@ -141,7 +140,7 @@ impl Driver<'_, '_> {
                 .desk
                 .set_progress(self.served.id(), Some(format!("waiting: {}", error.message)));
         }
-        self.schedule.allow_sync_at(Instant::now() + pause);
+        self.schedule.note_failure(Instant::now() + pause, is_stuck);
         if self.is_loading() { self.commit_anyway() } else { Ok(()) }
     }
 
@@ -173,7 +172,7 @@ impl Driver<'_, '_> {
                     Some((table, cut.members[&table].iter().map(|member| sql_name(&member.name)).collect()));
                 return Ok(Err(error));
             }
-            self.keep_gaps_due()?;
+            self.keep_gap_due(table)?;
             if self.is_loading() && committed_at.elapsed() >= COMMIT_INTERVAL {
                 self.commit_anyway()?;
                 committed_at = Instant::now();
@@ -186,10 +185,10 @@ impl Driver<'_, '_> {
         }
 
         if !self.is_loading() && !self.served.wants_sync() {
-            self.schedule.allow_sync_at(Instant::now() + started.elapsed().min(LONGEST_REST));
+            self.schedule.rest(started.elapsed(), Instant::now());
         }
         let sink = self.sink()?;
-        (sink.is_behind, sink.wants_sync) = (sink.has_due(), false);
+        (sink.is_behind, sink.is_migrated) = (sink.has_due(), false);
         let position = self.delivery.position();
         position.copy.catalog = digest.clone().unwrap_or_default();
         if std::mem::take(&mut position.snapshot_pending) {

@@ -9,7 +9,7 @@ use super::PostgresConfig;
 use super::schema::CopyTable;
 use super::session::{self, CopySession, closed, of_copy};
 use super::source::SourceCatalog;
-use super::state::{self, Checkpoint, State};
+use super::state::{self, Checkpoint, CopiedTable, State};
 use super::stream::ChangeBatch;
 use crate::error::Result;
 use crate::lsn::Lsn;
@@ -52,10 +52,10 @@ pub struct Open {
     pub shows_rewrites: bool,
     pub source: SourceCatalog,
     pub ahead: Vec<Ahead>,
-    /// Whether changes have been passed over, so that a commit would show a part of a transaction.
+    /// Whether changes or new names have been passed over, so that a commit would show a part of a transaction.
     pub is_behind: bool,
-    /// Whether the stream has shown a migration.
-    pub wants_sync: bool,
+    /// Whether the stream has shown DDL since the last sync.
+    pub is_migrated: bool,
 }
 
 impl PostgresSink {
@@ -105,7 +105,7 @@ impl PostgresSink {
             source,
             ahead: Vec::new(),
             is_behind: false,
-            wants_sync: true,
+            is_migrated: false,
         });
         Ok(position)
     }
@@ -128,14 +128,17 @@ impl Open {
 
     /// Makes the tables due that are, or have as a member, one that `is_meant`.
     pub fn make_due_where(&mut self, is_meant: impl Fn(u32) -> bool, cause: &str) {
-        let definitions = self.state.tables.values().map(|entry| &entry.definition);
-        let meant =
-            definitions.filter(|table| is_meant(table.oid) || table.members.keys().any(|oid| is_meant(*oid)));
-        meant
-            .map(|table| table.oid)
-            .collect::<Vec<_>>()
-            .into_iter()
-            .for_each(|table| self.make_due(table, cause));
+        for table in Vec::from_iter(self.state.tables.keys().copied()) {
+            self.make_due_if(table, &is_meant, cause);
+        }
+    }
+
+    /// Does the same for one table.
+    pub fn make_due_if(&mut self, table: u32, is_meant: impl Fn(u32) -> bool, cause: &str) {
+        let has_member = |entry: &CopiedTable| entry.definition.members.keys().any(|oid| is_meant(*oid));
+        if is_meant(table) || self.state.live(table).is_some_and(has_member) {
+            self.make_due(table, cause);
+        }
     }
 }
 

@@ -3,7 +3,6 @@
 use std::sync::LazyLock;
 
 use memchr::memmem::Finder;
-use serde::Deserialize;
 use wal2cdc_core::json::string_len;
 use wal2cdc_core::plan::Relation;
 
@@ -86,27 +85,6 @@ fn image_len(json: &[u8]) -> Option<usize> {
             return Some(at + 1);
         }
         at += string_len(&json[at..]);
-    }
-}
-
-/// What a copy needs of the wal2cdc plugin's schema event.
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Notice {
-    pub relation_id: u32,
-    reasons: Vec<String>,
-    backfill: bool,
-}
-
-impl Notice {
-    pub fn read(value: &str) -> Result<Self> {
-        serde_json::from_str(value).map_err(|_| unreadable())
-    }
-
-    /// Whether rows have changed without events, other than by a new column's default or a new key.
-    pub fn changes_rows(&self) -> bool {
-        const FOLLOWED: [&str; 6] = ["name", "columns", "default", "key", "enum", "partition"];
-        self.backfill && !self.reasons.iter().all(|reason| FOLLOWED.contains(&reason.as_str()))
     }
 }
 

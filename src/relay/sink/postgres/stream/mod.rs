@@ -2,13 +2,14 @@
 //!
 //! An `event` is read through the `mapping` of its table's version into `values`. `changes` sums up what a run of them
 //! does to each row, and `apply` makes a few statements a table of that, which the `writer` runs. `shape` makes the
-//! mappings, and alters a table whose rows have new columns.
+//! mappings, and alters a table whose rows have new columns. A `notice` tells of DDL.
 
 mod apply;
 mod arrays;
 mod changes;
 pub mod event;
 pub mod mapping;
+mod notice;
 mod shape;
 pub mod values;
 mod writer;
@@ -20,8 +21,9 @@ use foldhash::HashMap;
 use tracing::info;
 
 use self::changes::{Changes, Outcome};
-use self::event::{Event, Notice, RowOperation};
+use self::event::{Event, RowOperation};
 use self::mapping::Mapping;
+use self::notice::Notice;
 use super::sink::Open;
 use crate::error::Result;
 use crate::record::Record;
@@ -69,12 +71,7 @@ impl Open {
         }
         let value = record.value.unwrap_or_default();
         let Some(event) = Event::read(value)? else {
-            let notice = Notice::read(value)?;
-            self.wants_sync = true;
-            if notice.changes_rows() && !self.is_ahead(notice.relation_id, record) {
-                self.make_due(notice.relation_id, "DDL has changed its rows");
-            }
-            return Ok(());
+            return Notice::read(value).map(|notice| self.take_notice(&notice, record));
         };
         let table = event.owner;
         if event.leaf != table && !self.is_ahead(event.leaf, record) {
@@ -108,6 +105,18 @@ impl Open {
             if self.due.contains(&table) {
                 return Ok(());
             }
+        }
+    }
+
+    fn take_notice(&mut self, notice: &Notice, record: &Record) {
+        let table = notice.relation_id;
+        self.is_migrated = true;
+        if self.is_ahead(table, record) || self.ignored.contains(&table) {
+            return;
+        }
+        self.is_behind |= !notice.only_adds(self.state.live(table).map(|entry| &entry.definition));
+        if notice.changes_rows() {
+            self.make_due(table, "DDL has changed its rows");
         }
     }
 

@@ -1,7 +1,7 @@
 //! Keeps the stream going when rows come in a new shape, for the migrations that need no look at the rows.
 //!
 //! Those are a new column, a longer type, a new label and a new partition. Today's catalog says what the copy needs for
-//! them. Names, defaults and dropped columns wait for the next sync, which comes before the next commit.
+//! them. Names, defaults and dropped columns wait for the next sync.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -144,7 +144,7 @@ impl Open {
         let is_renamed =
             |sent: &RelationColumn| old.column(sent.number).is_some_and(|column| column.name != sent.name);
         let has_fit = fits(old, relation);
-        self.wants_sync |= !has_fit || is_new_member || relation.columns.iter().any(is_renamed);
+        self.is_migrated |= !has_fit || is_new_member || relation.columns.iter().any(is_renamed);
         if !has_fit {
             entry = self.alter_ahead(entry, &copy, relation)?;
             copy = Arc::new(CopyTable::get(self.session.transaction()?, &copy.name)?);

@@ -98,7 +98,7 @@ impl<'a> Session<'a> {
         // A copy takes its own snapshots.
         start.snapshot_pending = snapshot_pending;
         let (confirmed, reader) = (confirmed.unwrap_or(start.lsn), source.table_reader());
-        let shows_rewrites = source.has_schema_events();
+        let is_pgoutput = source.is_pgoutput();
         let series = start.series(source.server(), config.source.plugin.checksum());
 
         // The stream runs during the snapshot too, held back: an active slot cannot be taken or dropped.
@@ -118,7 +118,7 @@ impl<'a> Session<'a> {
         destination.attach(SinkContext::new(metrics, stop).streaming(stream.watch(), series));
         let mut delivery = Delivery::new(stream, held, destination, start, self);
         if let Some(reader) = reader.clone().filter(|_| is_copy) {
-            return copy::run(self, &mut delivery, reader, shows_rewrites);
+            return copy::run(self, &mut delivery, reader, is_pgoutput);
         }
         if let Some(snapshot) = snapshot {
             metrics.enter(Activity::Loading);

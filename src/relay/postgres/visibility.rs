@@ -1,7 +1,9 @@
-//! Which transactions a snapshot sees.
+//! Which transactions a snapshot sees, and the wait for one that it does not see yet.
 
 use std::collections::BTreeSet;
 use std::str::FromStr;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
@@ -64,6 +66,34 @@ impl Commits {
     }
 }
 
+/// A wait for a commit to become visible.
+pub struct CommitWait {
+    since: Instant,
+    limit: Duration,
+}
+
+impl CommitWait {
+    /// The limit where giving up costs precision or a repair.
+    pub const PATIENCE: Duration = Duration::from_secs(10);
+    /// The limit where the commit may itself be waiting for the relay.
+    pub const PATIENCE_AS_STANDBY: Duration = Duration::from_secs(1);
+
+    pub fn at_most(limit: Duration) -> Self {
+        Self { since: Instant::now(), limit }
+    }
+
+    /// Pauses before another try, or gives false if the time is up. Most waits are over at once.
+    pub fn pause(&self, commits: &Commits) -> bool {
+        let waited = self.since.elapsed();
+        let goes_on =
+            waited <= self.limit && !(commits.may_await_relay && waited > Self::PATIENCE_AS_STANDBY);
+        if goes_on {
+            thread::sleep((waited / 4).clamp(Duration::from_millis(1), Duration::from_millis(20)));
+        }
+        goes_on
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -75,6 +105,16 @@ mod tests {
         assert_eq!(seen, [true, false, true, false, false, false]);
         assert!("7:7:".parse::<Visibility>().unwrap().sees(6));
         assert!("7".parse::<Visibility>().is_err());
+    }
+
+    #[test]
+    fn a_commit_that_may_wait_for_the_relay_is_given_up_early() {
+        let goes_on = |seconds, may_await_relay| {
+            let since = Instant::now() - Duration::from_secs(seconds);
+            let commits = Commits { visibility: "7:7:".parse().unwrap(), may_await_relay };
+            CommitWait { since, limit: CommitWait::PATIENCE }.pause(&commits)
+        };
+        assert_eq!([goes_on(2, false), goes_on(2, true), goes_on(11, false)], [true, false, false]);
     }
 
     #[test]

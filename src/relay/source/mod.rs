@@ -82,9 +82,8 @@ pub trait Source {
         false
     }
 
-    /// Whether a copy's stream tells of all DDL that changes rows, as only the wal2cdc plugin's can.
-    fn has_schema_events(&self) -> bool {
-        self.plugin() == "wal2cdc"
+    fn is_pgoutput(&self) -> bool {
+        self.plugin() == pgoutput::NAME
     }
 
     /// Creates the slot and gives its first position, and if asked the snapshot at that position.

@@ -76,3 +76,13 @@ def test_a_locked_table_does_not_hold_up_rows_that_only_have_a_new_column(db, co
         relay.assert_equal("t")
     relay.until(lambda: copy.sql(COLUMNS, "version") == db.sql(COLUMNS, "version"), "the other column")
     assert relay.repairs() == 0, relay.log()
+
+
+def test_a_copy_that_is_the_synchronous_standby_lets_migrations_commit(new_cluster, new_copy_relay, plugin):
+    db = new_cluster({"synchronous_standby_names": '"wal2cdc-relay"', "synchronous_commit": "local"}).create_database()
+    db.sql(SHOP)
+    relay = new_copy_relay(plugin, source=db).loaded()
+    relay.until(lambda: db.value("SELECT sync_state = 'sync' FROM pg_stat_replication") or None, "it to be the standby")
+    for statement in (BUMP, "ALTER TABLE t RENAME a TO c; ALTER TABLE t ADD d int; UPDATE t SET c = 5, d = 6"):
+        db.sql(f"SET LOCAL synchronous_commit = on; {statement}")
+    relay.becomes_equal("t", "version")

@@ -3,8 +3,7 @@
 //! The snapshot must see every transaction that has been delivered. Its place is before the first that it does not see.
 //! It sees none beyond a watermark that is written after it.
 
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use tracing::warn;
 
@@ -13,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::lsn::Lsn;
 use crate::pipeline::backfill::WATERMARK;
 use crate::pipeline::delivery::Upcoming;
-use crate::postgres::{Commits, Connection, Mode, Visibility, probe};
+use crate::postgres::{CommitWait, Commits, Connection, Mode, Visibility, probe};
 use crate::sink::postgres::prepare_reading;
 use crate::source::{SourceConfig, definitions};
 use crate::stop::StopHandle;
@@ -70,29 +69,30 @@ pub fn begin(source: &SourceConfig, stop: &StopHandle) -> Result<Connection> {
 impl Driver<'_, '_> {
     /// Takes a snapshot that sees all that has been delivered, after locking some tables against migrations.
     pub(super) fn take_snapshot(&mut self, locked: &[String]) -> Result<(Connection, Visibility)> {
-        let deadline = Instant::now() + VISIBLE_WITHIN;
+        let wait = CommitWait::at_most(VISIBLE_WITHIN);
         loop {
             let mut connection = begin(&self.session.config.source, self.session.stop)?;
             for table in locked {
                 connection.execute(&format!("LOCK ONLY {table} IN ACCESS SHARE MODE"))?;
             }
-            let Commits { visibility, may_await_relay } = Commits::ask(&mut connection)?;
-            self.delivered.retain(|xid| !visibility.sees(*xid));
-            self.inherited.retain(|xid| !visibility.sees(*xid));
-            match self.delivered.first().or(self.inherited.first()).copied() {
-                None => return Ok((connection, visibility)),
-                Some(xid) if Instant::now() > deadline => {
-                    if may_await_relay {
-                        warn!("committing the copy while some of its tables are behind");
-                        self.sink()?.write_all()?;
-                        self.commit_anyway()?;
-                    }
-                    return Err(Error::transient(format!(
-                        "the committed transaction {xid} is not visible yet; a synchronous standby may be away"
-                    )));
-                }
-                Some(_) => thread::sleep(VISIBLE_WITHIN / 50),
+            let commits = Commits::ask(&mut connection)?;
+            self.delivered.retain(|xid| !commits.visibility.sees(*xid));
+            self.inherited.retain(|xid| !commits.visibility.sees(*xid));
+            let Some(&xid) = self.delivered.first().or(self.inherited.first()) else {
+                return Ok((connection, commits.visibility));
+            };
+            drop(connection);
+            if wait.pause(&commits) {
+                continue;
             }
+            if commits.may_await_relay {
+                warn!("committing the copy while some of its tables are behind");
+                self.sink()?.write_all()?;
+                self.commit_anyway()?;
+            }
+            return Err(Error::transient(format!(
+                "the committed transaction {xid} is not visible yet; a synchronous standby may be away"
+            )));
         }
     }
 

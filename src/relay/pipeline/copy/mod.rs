@@ -10,7 +10,6 @@ mod sync;
 use std::collections::HashSet;
 use std::ops::ControlFlow;
 use std::sync::Arc;
-use std::thread;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
@@ -72,13 +71,13 @@ pub(super) fn run(
     session: &Session,
     delivery: &mut Delivery,
     reader: Arc<dyn TableReader>,
-    shows_rewrites: bool,
+    is_pgoutput: bool,
 ) -> Result<ControlFlow<()>> {
     let mut driver = Driver {
         session,
         delivery,
         reader,
-        facts: StreamFacts { shows_rewrites, rules: Rules::of(&session.config.source)? },
+        facts: StreamFacts { is_pgoutput, rules: Rules::of(&session.config.source)? },
         delivered: Vec::new(),
         inherited: Vec::new(),
         gaps: HashSet::new(),
@@ -108,7 +107,7 @@ impl Driver<'_, '_> {
     }
 
     fn start(&mut self) -> Result<()> {
-        self.sink()?.shows_rewrites = self.facts.shows_rewrites;
+        self.sink()?.shows_rewrites = self.facts.shows_rewrites();
         self.sink()?.ahead = self.delivery.position().copy.ahead.clone();
         self.inherited = self.sink()?.source.read(cut::awaiting_standby)?;
         if self.is_loading() && !std::mem::replace(&mut self.delivery.position().copy.is_load_begun, true) {
@@ -140,7 +139,8 @@ impl Driver<'_, '_> {
             self.advance(|_| true)?;
         }
         // What needs a sync, or under pgoutput a look at the catalog, is left for the next start.
-        let is_whole = !self.sink()?.is_migrated && (self.facts.shows_rewrites || self.delivered.is_empty());
+        let is_whole =
+            !self.sink()?.is_migrated && (self.facts.shows_rewrites() || self.delivered.is_empty());
         if is_whole && self.delivery.position().partial.is_none() {
             self.commit()?;
         }
@@ -203,27 +203,29 @@ impl Driver<'_, '_> {
             false if is_awaited || sink.is_behind => Call::Urgent,
             false => Call::None,
         };
-        let (is_migrated, shows_rewrites) = (sink.is_migrated, self.facts.shows_rewrites);
+        let (is_migrated, shows_rewrites) = (sink.is_migrated, self.facts.shows_rewrites());
         let (position, has_due_news) = (self.delivery.position().lsn, self.delivery.has_due_news());
         Ok(Situation { position, has_due_news, call, is_migrated, shows_rewrites })
     }
 
     /// Gives the end of the source's WAL, and whether its catalog may differ from the last sync's.
     fn look(&mut self) -> Result<(Lsn, bool)> {
-        let deadline = Instant::now() + VISIBLE_WITHIN;
-        loop {
-            let began = Instant::now();
-            let Look { commits, end_of_wal, digest } = self.sink()?.source.read(Look::take)?;
-            self.schedule.note_look(began.elapsed(), Instant::now());
-            self.delivered.retain(|xid| !commits.visibility.sees(*xid));
-            // A transaction that is not visible yet may have had DDL in it.
-            let is_blind =
-                !self.facts.shows_rewrites && !self.delivered.is_empty() && !commits.may_await_relay;
-            if !is_blind || Instant::now() > deadline {
-                return Ok((end_of_wal, is_blind || digest != self.delivery.position().copy.catalog));
-            }
-            thread::sleep(began.elapsed());
+        let (mut look, mut is_blind) = self.take_look()?;
+        if is_blind && sink_of(self.delivery)?.source.wait_for(&self.delivered, VISIBLE_WITHIN)? {
+            (look, is_blind) = self.take_look()?;
         }
+        Ok((look.end_of_wal, is_blind || look.digest != self.delivery.position().copy.catalog))
+    }
+
+    /// Also says whether the look may have missed DDL, in a transaction that is not visible yet.
+    fn take_look(&mut self) -> Result<(Look, bool)> {
+        let began = Instant::now();
+        let look = self.sink()?.source.read(Look::take)?;
+        self.schedule.note_look(began.elapsed(), Instant::now());
+        self.delivered.retain(|xid| !look.commits.visibility.sees(*xid));
+        let is_blind =
+            !self.facts.shows_rewrites() && !self.delivered.is_empty() && !look.commits.may_await_relay;
+        Ok((look, is_blind))
     }
 
     /// Commits, unless that would show a part of a transaction.
@@ -235,7 +237,7 @@ impl Driver<'_, '_> {
         let written = Instant::now();
         self.note_gaps()?;
         let may_lack_rewrite =
-            !self.is_loading() && self.schedule.may_lack_rewrite(self.facts.shows_rewrites);
+            !self.is_loading() && self.schedule.may_lack_rewrite(self.facts.shows_rewrites());
         if !self.sink()?.is_behind && !may_lack_rewrite {
             self.commit_anyway()?;
         }

@@ -48,7 +48,7 @@ fn make_tables(
     let connection = &mut cut::begin(config, stop)?;
     let (place, captured) =
         ((Commits::ask(connection)?.visibility, Lsn::default()), reader.tables(connection)?);
-    let stream = StreamFacts { shows_rewrites: false, rules: Rules::of(config)? };
+    let stream = StreamFacts { is_pgoutput: true, rules: Rules::of(config)? };
     let cut = sink.describe(connection, captured, place, stream)?;
     for table in sink.follow(&cut, connection, stop)? {
         if !(loads && cut.members[&table].iter().all(|member| member.is_in_snapshot)) {
@@ -219,7 +219,7 @@ impl Driver<'_, '_> {
     ///
     /// One that replaces a table of the copy cannot be left out. The sync waits for it, for as long as that is likely to help.
     fn keep_published(&mut self, mut captured: Vec<CapturedTable>) -> Result<Vec<CapturedTable>> {
-        if self.facts.shows_rewrites {
+        if !self.facts.is_pgoutput {
             return Ok(captured);
         }
         let (may_wait, sink) = (self.failures < FAILURES_BEFORE_UNPUBLISHED, self.sink()?);

@@ -48,7 +48,7 @@ pub struct Open {
     pub(super) ignored: HashSet<u32>,
     /// Whether the transaction is to be rolled back, so that nothing may be done outside it.
     pub is_rehearsal: bool,
-    /// See [`StreamFacts`](super::StreamFacts).
+    /// See [`StreamFacts::shows_rewrites`](super::StreamFacts::shows_rewrites).
     pub shows_rewrites: bool,
     pub source: SourceCatalog,
     pub ahead: Vec<Ahead>,

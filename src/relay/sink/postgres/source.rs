@@ -1,18 +1,14 @@
 //! The connection on which the sink looks at the source's catalog between cuts.
 
-use std::thread;
 use std::time::{Duration, Instant};
 
 use wal2cdc_core::host::Encoding;
 
 use crate::error::{Error, Result};
-use crate::postgres::{Commits, Connection, Database, Mode, text_settings};
+use crate::postgres::{CommitWait, Commits, Connection, Database, Mode, text_settings};
 
 /// A smart shutdown waits for every connection, so an idle one is closed.
 const IDLE_TIME: Duration = Duration::from_secs(3);
-/// How long a delivered transaction gets to become visible, and how long if it may be waiting for the relay itself.
-const PATIENCE: Duration = Duration::from_secs(10);
-const PATIENCE_AS_STANDBY: Duration = Duration::from_millis(100);
 
 /// Sets up a transaction that reads the source. It waits only briefly for a lock, so that a migration never waits for it
 /// in turn, and the server ends it if the relay has gone.
@@ -53,16 +49,21 @@ impl SourceCatalog {
         xid: Option<u32>,
         work: impl FnOnce(&mut Connection) -> Result<T>,
     ) -> Result<T> {
-        let started = Instant::now();
+        match self.wait_for(xid.as_slice(), CommitWait::PATIENCE)? {
+            true => self.read(work),
+            false => Err(Error::fatal("a migration has committed, and is not visible yet")),
+        }
+    }
+
+    /// Waits for transactions to become visible, and says whether they have.
+    pub fn wait_for(&mut self, xids: &[u32], limit: Duration) -> Result<bool> {
+        let wait = CommitWait::at_most(limit);
         loop {
             let commits = self.read(Commits::ask)?;
-            if xid.is_none_or(|xid| commits.visibility.sees(xid)) {
-                return self.read(work);
+            let is_visible = xids.iter().all(|xid| commits.visibility.sees(*xid));
+            if is_visible || !wait.pause(&commits) {
+                return Ok(is_visible);
             }
-            if started.elapsed() > if commits.may_await_relay { PATIENCE_AS_STANDBY } else { PATIENCE } {
-                return Err(Error::fatal("a migration has committed, and is not visible yet"));
-            }
-            thread::sleep((started.elapsed() / 4).max(Duration::from_millis(1)));
         }
     }
 

@@ -9,7 +9,7 @@ use wal2cdc_core::template::reselect::Request;
 use super::rows::{self, Budget, Miss, Reply};
 use super::table::{self, ReselectTable};
 use crate::error::{Error, LOCK_NOT_AVAILABLE, Result};
-use crate::postgres::{Commits, Connection, Database, Mode};
+use crate::postgres::{CommitWait, Commits, Connection, Database, Mode};
 use crate::source::tables::TableReader;
 use crate::stop::StopHandle;
 
@@ -21,8 +21,6 @@ const ANSWER_BYTES: usize = 16 << 20;
 /// repeat those of the stream.
 const SETTINGS: &str = "SET LOCAL lock_timeout = '100ms'; SET LOCAL statement_timeout = '10s'; \
      SET LOCAL idle_in_transaction_session_timeout = '10s'; SET LOCAL jit = off; SET LOCAL client_min_messages = error";
-/// How long we wait for a transaction that may itself be waiting for the relay.
-const PATIENCE_AS_STANDBY: Duration = Duration::from_secs(1);
 const REPORT_EVERY: Duration = Duration::from_secs(10);
 const IDLE_TOO_LONG: &str = "25P03";
 const QUERY_CANCELED: &str = "57014";
@@ -171,7 +169,7 @@ impl Fetcher {
             Obstacle::Commit(_) => "its commit is not visible yet",
             Obstacle::Lock(_) => "the table is locked",
         };
-        if commits.may_await_relay && now - wait.since > PATIENCE_AS_STANDBY {
+        if commits.may_await_relay && now - wait.since > CommitWait::PATIENCE_AS_STANDBY {
             let miss = Miss::because(&format!(
                 "{cause}, and synchronous_standby_names lets commits wait for the relay"
             ));

@@ -37,9 +37,15 @@ pub struct Cut {
 /// What a sync must know of the stream.
 #[derive(Clone)]
 pub struct StreamFacts {
-    /// Whether it tells of each rewrite. Otherwise a table whose file has changed is compared.
-    pub shows_rewrites: bool,
+    pub is_pgoutput: bool,
     pub rules: Rules,
+}
+
+impl StreamFacts {
+    /// Whether it tells of each rewrite. Otherwise a table whose file has changed is compared.
+    pub fn shows_rewrites(&self) -> bool {
+        !self.is_pgoutput
+    }
 }
 
 /// How much of a table's rows a sync sees to.
@@ -73,7 +79,7 @@ impl Open {
             .filter(|oid| self.state.live(*oid).is_some() && !tables.contains_key(oid))
             .collect();
         // The plugin lists the tables as they are by now, and so misses one that a later migration has taken away.
-        if stream.shows_rewrites && !unlisted.is_empty() {
+        if !stream.is_pgoutput && !unlisted.is_empty() {
             let names: Vec<_> =
                 unlisted.iter().map(|oid| self.state.tables[oid].definition.name.clone()).collect();
             definitions::check_still_named(source, &unlisted, &names)?;

@@ -130,8 +130,8 @@ impl SyncStep<'_> {
         for column in new.columns.iter().filter(|column| column.generation.is_some()).filter(is_new) {
             let Some(generation) = definitions::generation(source, new.oid, column.number)? else { continue };
             if generation.may_use_locale && definitions::locale(source)? != definitions::locale(self.copy)? {
-                // Only the plugin, which also shows rewrites, is sure to send the values.
-                if self.stream.shows_rewrites && generation.is_stored {
+                // Only the plugin is sure to send the values.
+                if !self.stream.is_pgoutput && generation.is_stored {
                     continue;
                 }
                 warn!(
@@ -221,7 +221,7 @@ fn has_other_rows(
 ) -> Result<bool> {
     let was = &old.definition;
     // A rewrite also clears the value that a new column has in the old rows.
-    let is_rewrite_shown = cut.stream.shows_rewrites
+    let is_rewrite_shown = cut.stream.shows_rewrites()
         && new.members.keys().eq([&new.oid])
         && new.columns.iter().all(|column| was.column(column.number).is_some());
     let is_kept =
@@ -229,7 +229,7 @@ fn has_other_rows(
     // What is written to a partition while it is detached, or to a table that a publication has let go, is not sent.
     let was_away = was.links.iter().any(|(oid, writers)| new.links.get(oid) != Some(writers))
         || !was.coverage.is_subset(&new.coverage);
-    let is_unclear = !cut.stream.shows_rewrites && (was_away || may_have_reused_name(was, new));
+    let is_unclear = cut.stream.is_pgoutput && (was_away || may_have_reused_name(was, new));
     if is_unclear || !was.members.iter().all(is_kept) {
         return Ok(true);
     }

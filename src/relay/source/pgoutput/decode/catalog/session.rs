@@ -2,19 +2,18 @@
 
 use std::cell::RefCell;
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use wal2cdc_core::host::Encoding;
 
 use super::{Catalog, CatalogSnapshot};
 use crate::error::{Error, Result};
-use crate::postgres::{Connection, Database, Mode, Row};
+use crate::postgres::{CommitWait, Commits, Connection, Database, Mode, Row};
 use crate::source::tables::oid_array;
 use crate::stop::StopHandle;
 
-/// How long to wait for a commit to show. It shows only once a synchronous standby has it, which may be this relay.
-const PATIENCE: Duration = Duration::from_secs(10);
-const PAUSE: Duration = Duration::from_millis(2);
+/// How long to wait for a commit to show, once such a wait has been in vain.
+const SHORT_PATIENCE: Duration = Duration::from_millis(20);
 const TRANSACTION: &str = "ISOLATION LEVEL REPEATABLE READ READ ONLY";
 
 pub struct CatalogSession {
@@ -44,20 +43,19 @@ impl CatalogSession {
         xid: Option<u32>,
         read: impl FnOnce(&mut Catalog, CatalogSnapshot) -> Result<T>,
     ) -> Result<T> {
-        let deadline = Instant::now() + if self.has_given_up { 10 * PAUSE } else { PATIENCE };
+        let wait = CommitWait::at_most(if self.has_given_up { SHORT_PATIENCE } else { CommitWait::PATIENCE });
         loop {
             let (mut connection, ()) = self.start(|connection| connection.begin(TRANSACTION))?;
             let mut catalog = Catalog::new(&mut connection, self.encoding)?;
             let snapshot = catalog.snapshot()?;
             // A standby decodes only what it has replayed.
             let is_seen = xid.is_none_or(|xid| snapshot.running.is_none() || snapshot.sees(xid));
-            if is_seen || Instant::now() > deadline {
+            if is_seen || !wait.pause(&Commits::ask(catalog.0)?) {
                 self.has_given_up = xid.map_or(self.has_given_up, |_| !is_seen);
                 let found = read(&mut catalog, snapshot)?;
                 return self.end(connection).map(|()| found);
             }
             self.end(connection)?;
-            self.stop.sleep(PAUSE);
             if self.stop.is_requested() {
                 return Err(Error::transient("stopped while waiting for a commit to show"));
             }

@@ -1,4 +1,7 @@
-"""What the copy's commits wait for after DDL that changes no row."""
+"""What the copy's commits wait for after DDL, and what they do not."""
+
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event
 
 import pytest
 
@@ -78,11 +81,59 @@ def test_a_locked_table_does_not_hold_up_rows_that_only_have_a_new_column(db, co
     assert relay.repairs() == 0, relay.log()
 
 
-def test_a_copy_that_is_the_synchronous_standby_lets_migrations_commit(new_cluster, new_copy_relay, plugin):
+def test_a_copy_that_is_the_synchronous_standby_lets_the_sources_commits_through(new_cluster, new_copy_relay, plugin):
     db = new_cluster({"synchronous_standby_names": '"wal2cdc-relay"', "synchronous_commit": "local"}).create_database()
     db.sql(SHOP)
     relay = new_copy_relay(plugin, source=db).loaded()
     relay.until(lambda: db.value("SELECT sync_state = 'sync' FROM pg_stat_replication") or None, "it to be the standby")
-    for statement in (BUMP, "ALTER TABLE t RENAME a TO c; ALTER TABLE t ADD d int; UPDATE t SET c = 5, d = 6"):
-        db.sql(f"SET LOCAL synchronous_commit = on; {statement}")
-    relay.becomes_equal("t", "version")
+    with db.connect() as writer, db.connect() as locker, ThreadPoolExecutor() as threads:
+
+        def commit(session, statements):
+            done = threads.submit(session.sql, f"SET synchronous_commit = on; {statements}")
+            try:
+                relay.until(lambda: done.done() or None, f"the commit of {statements}")
+            finally:
+                db.sql("SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'")
+            done.result()
+
+        commit(writer, "ALTER TABLE t RENAME a TO c; ALTER TABLE t ADD d int; UPDATE t SET c = 5, d = 6")
+        relay.becomes_equal("t")
+        # The repair waits for the lock of a transaction that has no events, and that waits for the relay.
+        with relay.stopped():
+            db.sql("ALTER TABLE t ALTER b TYPE bigint USING b + 1")
+            locker.sql("BEGIN; LOCK t")
+        relay.until(lambda: waits(relay), "the repair to wait")
+        commit(locker, "REINDEX TABLE t; COMMIT")
+    relay.becomes_equal("t")
+
+
+def test_repairs_that_partition_maintenance_keeps_overtaking_come_to_a_commit(db, copy, new_copy_relay, plugin):
+    db.sql(SHOP)
+    for root in "pq":
+        db.sql(f"""CREATE TABLE {root} (id int PRIMARY KEY) PARTITION BY LIST (id);
+                   CREATE TABLE {root}0 PARTITION OF {root} FOR VALUES IN (0);
+                   CREATE TABLE {root}1 PARTITION OF {root} FOR VALUES IN (1); INSERT INTO {root} VALUES (0), (1)""")
+    relay, is_done = new_copy_relay(plugin).loaded(), Event()
+    # A comparison starts with a temporary table in the copy. This makes it as slow as that of a large table.
+    copy.sql("""CREATE FUNCTION slow() RETURNS event_trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(0.1); END';
+                CREATE EVENT TRIGGER slow ON ddl_command_start EXECUTE FUNCTION slow();
+                ALTER EVENT TRIGGER slow ENABLE ALWAYS""")
+
+    def maintain(root):
+        with db.connect() as session:
+            number = 1
+            while not is_done.wait(0.1):
+                number += 1
+                session.sql(f"""CREATE TABLE {root}{number} PARTITION OF {root} FOR VALUES IN ({number});
+                                INSERT INTO {root} VALUES ({number}); DROP TABLE {root}{number - 1}""")
+
+    with ThreadPoolExecutor() as threads:
+        running = [threads.submit(maintain, root) for root in "pq"]
+        try:
+            relay.until(lambda: relay.repairs() >= 2 or None, "both tables to be due")
+            db.sql(BUMP)
+            relay.until(lambda: copy.value(VERSION) or None, "a commit")
+        finally:
+            is_done.set()
+    assert [maintenance.result() for maintenance in running] == [None, None]
+    relay.becomes_equal("p", "q")

@@ -5,15 +5,15 @@
 
 use std::time::Duration;
 
-use tracing::warn;
-
 use super::Driver;
+use super::failures::Families;
 use crate::error::{Error, Result};
 use crate::lsn::Lsn;
 use crate::pipeline::backfill::WATERMARK;
 use crate::pipeline::delivery::Upcoming;
 use crate::postgres::{CommitWait, Commits, Connection, Mode, Visibility, probe};
 use crate::sink::postgres::prepare_reading;
+use crate::source::tables::oid_array;
 use crate::source::{SourceConfig, definitions};
 use crate::stop::StopHandle;
 
@@ -58,6 +58,37 @@ pub fn locked_tables(connection: &mut Connection) -> Result<Option<String>> {
     connection.query_one(sql)?.get(0)
 }
 
+/// Gives the statements that lock tables against migrations, under their present names.
+///
+/// A root's lock also covers the partitions that have come since, and keeps new ones out.
+fn lock_statements(connection: &mut Connection, tables: &Families) -> Result<String> {
+    let mut statements = String::new();
+    for (root, members) in tables {
+        let has_parts = members.iter().any(|member| member != root);
+        let sql = format!(
+            "SELECT format('LOCK %s %s IN ACCESS SHARE MODE;',
+                           CASE WHEN NOT (oid = {root}::oid AND {has_parts}) THEN 'ONLY' END, oid::regclass)
+             FROM pg_class WHERE relkind IN ('r', 'p') AND has_table_privilege(oid, 'SELECT')
+               AND oid = ANY (CASE WHEN has_table_privilege({root}::oid, 'SELECT') THEN ARRAY[{root}::oid] ELSE {} END)",
+            oid_array(members)
+        );
+        for row in connection.query(&sql)? {
+            statements += &row.get::<String>(0)?;
+        }
+    }
+    Ok(statements)
+}
+
+/// Gives up the locks of [`Driver::take_snapshot`], and keeps its snapshot.
+pub fn unlock(connection: &mut Connection) -> Result<()> {
+    connection.execute("ROLLBACK TO locks")
+}
+
+/// Does the same, and lets other sessions import the snapshot.
+pub fn export(connection: &mut Connection) -> Result<String> {
+    connection.query_one("ROLLBACK TO locks; RELEASE locks; SELECT pg_export_snapshot()")?.get(0)
+}
+
 /// Opens a connection whose transaction has yet to take its snapshot.
 pub fn begin(source: &SourceConfig, stop: &StopHandle) -> Result<Connection> {
     let mut connection = Connection::open(&source.database, Mode::Sql)?;
@@ -68,13 +99,15 @@ pub fn begin(source: &SourceConfig, stop: &StopHandle) -> Result<Connection> {
 
 impl Driver<'_, '_> {
     /// Takes a snapshot that sees all that has been delivered, after locking some tables against migrations.
-    pub(super) fn take_snapshot(&mut self, locked: &[String]) -> Result<(Connection, Visibility)> {
-        let wait = CommitWait::at_most(VISIBLE_WITHIN);
+    pub(super) fn take_snapshot(&mut self, locked: &Families) -> Result<(Connection, Visibility)> {
+        let locks = match locked.is_empty() {
+            true => String::new(),
+            false => self.sink()?.source.read(|source| lock_statements(source, locked))?,
+        };
+        let (mut wait, mut has_committed) = (CommitWait::at_most(VISIBLE_WITHIN), false);
         loop {
             let mut connection = begin(&self.session.config.source, self.session.stop)?;
-            for table in locked {
-                connection.execute(&format!("LOCK ONLY {table} IN ACCESS SHARE MODE"))?;
-            }
+            connection.execute(&format!("SAVEPOINT locks; {locks}"))?;
             let commits = Commits::ask(&mut connection)?;
             self.delivered.retain(|xid| !commits.visibility.sees(*xid));
             self.inherited.retain(|xid| !commits.visibility.sees(*xid));
@@ -82,17 +115,19 @@ impl Driver<'_, '_> {
                 return Ok((connection, commits.visibility));
             };
             drop(connection);
-            if wait.pause(&commits) {
+            // A commit of the copy may be what the transaction waits for.
+            let may_help = commits.may_await_relay && !has_committed;
+            let commits_now = may_help && (!self.failures.is_empty() || self.is_whole()?);
+            if !commits_now && wait.pause(&commits) {
                 continue;
             }
-            if commits.may_await_relay {
-                warn!("committing the copy while some of its tables are behind");
-                self.sink()?.write_all()?;
-                self.commit_anyway()?;
+            if !may_help {
+                return Err(Error::transient(format!(
+                    "the committed transaction {xid} is not visible yet; a synchronous standby may be away"
+                )));
             }
-            return Err(Error::transient(format!(
-                "the committed transaction {xid} is not visible yet; a synchronous standby may be away"
-            )));
+            self.commit_as_standby()?;
+            (wait, has_committed) = (CommitWait::at_most(VISIBLE_WITHIN), true);
         }
     }
 

@@ -3,6 +3,7 @@
 //! The first load is the first sync, at which every table is new. `requests` serves `backfill` and `verify`.
 
 mod cut;
+mod failures;
 mod requests;
 mod schedule;
 mod sync;
@@ -13,16 +14,17 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
+use tracing::warn;
 
 use self::cut::{Look, VISIBLE_WITHIN};
+use self::failures::Failures;
 use self::requests::Served;
-use self::schedule::{Call, Chore, Schedule, Situation};
+use self::schedule::{Call, Chore, Findings, Schedule, Situation};
 pub use self::sync::rehearse;
 use super::delivery::{Delivery, Upcoming};
 use super::session::Session;
 use crate::config::SnapshotMode;
 use crate::error::{Error, Result};
-use crate::lsn::Lsn;
 use crate::metrics::Activity;
 use crate::sink::postgres::{Ahead, Open, Rules, StreamFacts};
 use crate::source::tables::TableReader;
@@ -60,9 +62,9 @@ struct Driver<'a, 'd> {
     /// The tables whose gaps have been noted since the last sync began.
     gaps: HashSet<u32>,
     schedule: Schedule,
-    /// How many syncs in a row have failed, and the table at which the last one did, with its members' names.
-    failures: u32,
-    failed_table: Option<(u32, Vec<String>)>,
+    failures: Failures,
+    /// Whether a commit has shown a part of a transaction since the last sync.
+    has_shown_part: bool,
     served: Served,
 }
 
@@ -82,8 +84,8 @@ pub(super) fn run(
         inherited: Vec::new(),
         gaps: HashSet::new(),
         schedule: Schedule::new(Instant::now()),
-        failures: 0,
-        failed_table: None,
+        failures: Failures::default(),
+        has_shown_part: false,
         served: Served::default(),
     };
     match driver.start().and_then(|()| driver.stream()) {
@@ -191,6 +193,7 @@ impl Driver<'_, '_> {
         match self.schedule.next(copy, look, now) {
             Some(Chore::Sync) => self.sync(),
             Some(Chore::Commit) => self.commit(),
+            Some(Chore::CommitAsStandby) => self.commit_as_standby(),
             None => Ok(()),
         }
     }
@@ -208,13 +211,16 @@ impl Driver<'_, '_> {
         Ok(Situation { position, has_due_news, call, is_migrated, shows_rewrites })
     }
 
-    /// Gives the end of the source's WAL, and whether its catalog may differ from the last sync's.
-    fn look(&mut self) -> Result<(Lsn, bool)> {
+    fn look(&mut self) -> Result<Findings> {
         let (mut look, mut is_blind) = self.take_look()?;
         if is_blind && sink_of(self.delivery)?.source.wait_for(&self.delivered, VISIBLE_WITHIN)? {
             (look, is_blind) = self.take_look()?;
         }
-        Ok((look.end_of_wal, is_blind || look.digest != self.delivery.position().copy.catalog))
+        Ok(Findings {
+            end_of_wal: look.end_of_wal,
+            has_other_catalog: is_blind || look.digest != self.delivery.position().copy.catalog,
+            may_await_relay: look.commits.may_await_relay,
+        })
     }
 
     /// Also says whether the look may have missed DDL, in a transaction that is not visible yet.
@@ -228,6 +234,18 @@ impl Driver<'_, '_> {
         Ok((look, is_blind))
     }
 
+    /// Whether a commit may show a part of a transaction.
+    fn is_behind(&mut self) -> Result<bool> {
+        let may_lack_rewrite =
+            !self.is_loading() && self.schedule.may_lack_rewrite(self.facts.shows_rewrites());
+        Ok(may_lack_rewrite || self.sink()?.is_behind)
+    }
+
+    /// Whether the copy needs no sync to be like the source.
+    fn is_whole(&mut self) -> Result<bool> {
+        Ok(!self.is_behind()? && !self.sink()?.is_migrated)
+    }
+
     /// Commits, unless that would show a part of a transaction.
     ///
     /// It pays to do so inside a backlog: until then the copy's server cannot reuse the room of updated rows.
@@ -236,13 +254,24 @@ impl Driver<'_, '_> {
         metrics.during(Activity::WaitingForSink, || self.sink()?.write_all())?;
         let written = Instant::now();
         self.note_gaps()?;
-        let may_lack_rewrite =
-            !self.is_loading() && self.schedule.may_lack_rewrite(self.facts.shows_rewrites());
-        if !self.sink()?.is_behind && !may_lack_rewrite {
+        if !self.is_behind()? {
             self.commit_anyway()?;
         }
         self.schedule.note_commit(written - began, written.elapsed(), Instant::now());
         Ok(())
+    }
+
+    /// Commits whatever that shows, since the source's commits may be waiting for it.
+    fn commit_as_standby(&mut self) -> Result<()> {
+        self.sink()?.write_all()?;
+        if self.is_behind()? && !self.is_loading() && !std::mem::replace(&mut self.has_shown_part, true) {
+            warn!(
+                hint =
+                    "To keep transactions whole, name only the real standbys in synchronous_standby_names.",
+                "committing the copy while some of its tables are behind: the source's commits may be waiting for the relay"
+            );
+        }
+        self.commit_anyway()
     }
 
     /// Commits, with the tables that are due noted as such.

@@ -83,13 +83,12 @@ impl Driver<'_, '_> {
         let Some(request) = self.served.request.clone() else { return Ok(()) };
         let mut outcome = RequestOutcome::Sent { rows: self.served.rows };
         if request.task == Task::Snapshots {
-            const EXPORT: &str = "SELECT pg_export_snapshot()";
             let mut copy =
                 self.delivery.copy().ok_or_else(|| Error::fatal("the sink keeps no copy"))?.connect()?;
             copy.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")?;
             outcome = RequestOutcome::Snapshots {
-                source: source.query_one(EXPORT)?.get(0)?,
-                copy: copy.query_one(EXPORT)?.get(0)?,
+                source: super::cut::export(&mut source)?,
+                copy: copy.query_one("SELECT pg_export_snapshot()")?.get(0)?,
             };
             if !is_exact && !self.stream_while(cut.until, |xid| !cut.visibility.sees(xid))? {
                 return Ok(());

@@ -9,6 +9,7 @@ use tracing::{info, warn};
 
 use super::Driver;
 use super::cut::{self, Look};
+use super::failures::{Failures, Families};
 use crate::config::Config;
 use crate::error::{Error, LOCK_NOT_AVAILABLE, Result};
 use crate::lsn::Lsn;
@@ -19,20 +20,10 @@ use crate::pipeline::session::Session;
 use crate::postgres::{Commits, Connection};
 use crate::sink::Sink;
 use crate::sink::postgres::{Cut, Extent, Open, PostgresSink, Reading, Rules, StreamFacts};
-use crate::source::tables::{CapturedTable, TableReader, sql_name};
+use crate::source::tables::{CapturedTable, TableReader};
 use crate::source::{Source, SourceConfig, definitions};
 use crate::stop::StopHandle;
 
-/// A table that migrations have overtaken this often is locked before the next snapshot is taken.
-const FAILURES_BEFORE_LOCK: u32 = 3;
-/// After this many, which take about a second, a transaction that has altered the copy is rolled back to let readers in.
-const FAILURES_BEFORE_ROLLBACK: u32 = 5;
-/// An error that a migration may have caused is lasting once it has come this often.
-const MAX_DOUBTFUL_FAILURES: u32 = 12;
-/// After this many, which take about half a minute, a table is replaced although its successor is not published.
-const FAILURES_BEFORE_UNPUBLISHED: u32 = 12;
-const RETRY_PAUSE: Duration = Duration::from_millis(20);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 /// How often the first load commits the tables that are finished, and how often progress is logged.
 const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
 const LOG_INTERVAL: Duration = Duration::from_secs(10);
@@ -111,23 +102,21 @@ impl Driver<'_, '_> {
         // A migration after the snapshot can cause almost any error.
         let mut is_overtaken =
             || Ok::<_, Error>(Some(self.sink()?.source.read(Look::take)?.digest) != digest);
-        let is_passing = may_pass(&error) || (is_overtaken()? && self.failures < MAX_DOUBTFUL_FAILURES);
+        let is_passing = may_pass(&error) || (is_overtaken()? && self.failures.may_be_overtaken());
         if !is_passing {
             // The tables that are loaded need not be loaded again.
             return if self.is_loading() { self.commit_anyway().and(Err(error)) } else { Err(error) };
         }
-        self.failures += 1;
+        let pause = self.failures.add();
         if error.has_sqlstate(LOCK_NOT_AVAILABLE)
             && let Some(tables) = self.sink()?.source.read(cut::locked_tables)?
         {
             error.message = format!("another session has locked the source's table {tables}");
         }
-        if self.failures > FAILURES_BEFORE_ROLLBACK && !self.is_loading() && self.sink()?.blocks_readers()? {
+        if self.failures.wants_rollback() && !self.is_loading() && self.sink()?.blocks_readers()? {
             return Err(Error { transient: true, ..error });
         }
-        let pause = RETRY_PAUSE.saturating_mul(1 << self.failures.min(10)).min(LONGEST_PAUSE);
-        let is_stuck = self.failures > FAILURES_BEFORE_LOCK;
-        if is_stuck {
+        if self.failures.is_stuck() {
             warn!(
                 hint = error.hint,
                 retry_in_ms = pause.as_millis() as u64,
@@ -140,19 +129,18 @@ impl Driver<'_, '_> {
                 .desk
                 .set_progress(self.served.id(), Some(format!("waiting: {}", error.message)));
         }
-        self.schedule.note_failure(Instant::now() + pause, is_stuck);
+        self.schedule.note_failure(Instant::now() + pause, self.failures.is_stuck());
         if self.is_loading() { self.commit_anyway() } else { Ok(()) }
     }
 
     /// The outer error is the stream's or a commit's, and ends the session. `digest` is set to the catalog's at the cut.
     fn try_sync(&mut self, digest: &mut Option<String>) -> Result<Result<()>> {
         self.gaps.clear();
-        let only = self.failed_table.take().filter(|_| self.failures >= FAILURES_BEFORE_LOCK);
-        let (mut connection, cut) =
-            match self.describe(only.as_ref().map_or(&[], |(_, members)| members), digest) {
-                Ok(described) => described,
-                Err(error) => return Ok(Err(error)),
-            };
+        let locked = self.failures.to_lock();
+        let (mut connection, cut) = match self.describe(&locked, digest) {
+            Ok(described) => described,
+            Err(error) => return Ok(Err(error)),
+        };
         let is_exact = self.stream_while(cut.until, |xid| cut.visibility.sees(xid))?;
         self.note_gaps()?;
         let (started, &Session { metrics, stop, .. }) = (Instant::now(), self.session);
@@ -160,16 +148,16 @@ impl Driver<'_, '_> {
             Ok(tables) => tables,
             Err(error) => return Ok(Err(error)),
         };
-        // A table that is locked is seen to alone, so that its lock is soon given up.
-        let is_whole = only.is_none();
-        tables.retain(|table| only.as_ref().is_none_or(|(only, _)| only == table));
+        // The tables that are locked go first, so that their locks are soon given up.
+        tables.sort_by_key(|table| !locked.contains_key(table));
         let mut committed_at = started;
         for (done, &table) in tables.iter().enumerate() {
             metrics.enter(Activity::Syncing);
             let place = format!("{} (table {} of {})", cut.name(table), done + 1, tables.len());
-            if let Err(error) = self.sync_table(&mut connection, &cut, table, &place) {
-                self.failed_table =
-                    Some((table, cut.members[&table].iter().map(|member| sql_name(&member.name)).collect()));
+            let unlocked = if locked.contains_key(&table) { Ok(()) } else { cut::unlock(&mut connection) };
+            if let Err(error) = unlocked.and_then(|()| self.sync_table(&mut connection, &cut, table, &place))
+            {
+                self.failures.note_table(table, cut.members[&table].iter().map(|it| it.oid).collect());
                 return Ok(Err(error));
             }
             self.keep_gap_due(table)?;
@@ -178,12 +166,8 @@ impl Driver<'_, '_> {
                 committed_at = Instant::now();
             }
         }
-        self.failures = 0;
-        self.schedule.note_sync(is_whole);
-        if !is_whole {
-            return Ok(Ok(()));
-        }
-
+        (self.failures, self.has_shown_part) = (Failures::default(), false);
+        self.schedule.note_sync();
         if !self.is_loading() && !self.served.wants_sync() {
             self.schedule.rest(started.elapsed(), Instant::now());
         }
@@ -199,11 +183,11 @@ impl Driver<'_, '_> {
         self.answer(connection, &cut, is_exact).map(Ok)
     }
 
-    fn describe(&mut self, locked: &[String], digest: &mut Option<String>) -> Result<(Connection, Cut)> {
+    fn describe(&mut self, locked: &Families, digest: &mut Option<String>) -> Result<(Connection, Cut)> {
         let (mut connection, visibility) = self.take_snapshot(locked)?;
         *digest = Some(definitions::digest(&mut connection)?);
         // A missing privilege should not show only after hours of loading.
-        if self.is_loading() && self.failures == 0 {
+        if self.is_loading() && self.failures.is_empty() {
             connection.execute("SAVEPOINT listing")?;
             self.reader.snapshot_tables(&mut connection)?;
             connection.execute("ROLLBACK TO listing; RELEASE listing")?;
@@ -222,7 +206,7 @@ impl Driver<'_, '_> {
         if !self.facts.is_pgoutput {
             return Ok(captured);
         }
-        let (may_wait, sink) = (self.failures < FAILURES_BEFORE_UNPUBLISHED, self.sink()?);
+        let (may_wait, sink) = (self.failures.may_await_publication(), self.sink()?);
         let published: HashSet<_> =
             captured.iter().filter(|it| !it.coverage.is_empty()).map(|it| it.event_name.clone()).collect();
         let is_waiting =

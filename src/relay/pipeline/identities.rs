@@ -148,8 +148,9 @@ fn apply(changes: &mut Vec<Change>, connection: &mut Connection) -> Result<()> {
 
 /// Alters a table in a transaction that it leaves open. Fails if the application could then not change its rows.
 fn alter(change: &Change, connection: &mut Connection) -> Result<()> {
-    // Queries on the table queue behind this statement while it waits.
-    connection.execute(&format!("BEGIN; SET LOCAL lock_timeout = '50ms'; {}", change.statement))?;
+    // Queries on the table queue behind this statement while it waits. A synchronous standby may be the relay itself.
+    let settings = "SET LOCAL lock_timeout = '50ms'; SET LOCAL synchronous_commit = local";
+    connection.execute(&format!("BEGIN; {settings}; {}", change.statement))?;
     let name = sql_name(&change.table);
     let update = change
         .any_column

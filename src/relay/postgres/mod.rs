@@ -20,4 +20,4 @@ pub use row::Row;
 pub use server::{Server, ServerInfo};
 pub use slot::{ExportedSnapshot, Slot};
 pub use text::text_settings;
-pub use visibility::{CommitWait, Commits, Visibility, precedes};
+pub use visibility::{CommitWait, Commits, Visibility, durable_commits, precedes};

@@ -4,7 +4,7 @@ use postgres_protocol::escape::escape_identifier;
 
 use super::PositionStore;
 use crate::error::{Error, INSUFFICIENT_PRIVILEGE, LOCK_NOT_AVAILABLE, Result};
-use crate::postgres::{Connection, Database, Mode};
+use crate::postgres::{Connection, Database, Mode, durable_commits};
 
 const READ_ONLY: &str = "25006";
 const EXISTS: &str = "SELECT to_regclass('wal2cdc_relay.sink_positions') IS NOT NULL";
@@ -13,9 +13,6 @@ const CREATE: &str =
 const READ: &str = "SELECT position FROM wal2cdc_relay.sink_positions WHERE name = $1";
 const WRITE: &str = "INSERT INTO wal2cdc_relay.sink_positions VALUES ($1, $2)
                      ON CONFLICT (name) DO UPDATE SET position = excluded.position";
-/// The slot is confirmed after a write, so a crash must not take that back.
-const PREPARE: &str = "SET LOCAL lock_timeout = '5s';
-    SELECT set_config('synchronous_commit', 'local', true) WHERE current_setting('synchronous_commit') = 'off'";
 
 /// The row has a name of the user's, and not the server's identity, so that another server in its place is noticed.
 pub struct PositionTable {
@@ -37,7 +34,8 @@ impl PositionTable {
         let is_new = idle.is_none();
         let attempt = |mut connection: Connection| {
             connection.begin("ISOLATION LEVEL READ COMMITTED")?;
-            connection.execute(PREPARE)?;
+            // The slot is confirmed after a write, so a crash must not take that back.
+            connection.execute(&format!("SET LOCAL lock_timeout = '5s'; {}", durable_commits(true)))?;
             if !connection.query_one(EXISTS)?.get(0)? {
                 create_schema(&mut connection, &self.database)?;
                 connection.execute(CREATE)?;

@@ -7,15 +7,14 @@ use wal2cdc_core::host::Encoding;
 
 use super::PostgresConfig;
 use crate::error::{Error, INSUFFICIENT_PRIVILEGE, Result};
-use crate::postgres::{Connection, Database, Mode, text_settings};
+use crate::postgres::{Connection, Database, Mode, durable_commits, text_settings};
 use crate::stop::StopHandle;
 
-/// A commit must be durable before the slot is confirmed. The server is to notice soon that the relay has gone.
+/// The server is to notice soon that the relay has gone.
 const SETTINGS: &str = "
     SET client_min_messages = error; SET jit = off; SET random_page_cost = 1.1; SET row_security = off;
     SET xmloption = content; SET array_nulls = on; SET default_transaction_isolation = 'read committed';
     SET tcp_keepalives_idle = 15; SET tcp_keepalives_interval = 15; SET tcp_keepalives_count = 3;
-    SELECT set_config('synchronous_commit', 'local', false) WHERE current_setting('synchronous_commit') = 'off';
     SELECT set_config('work_mem', '32MB', false) WHERE pg_size_bytes(current_setting('work_mem')) < 32 * 1024 * 1024";
 
 /// Says of an error that it comes from the copy, and not from the source.
@@ -28,7 +27,11 @@ pub fn connect(database: &Database) -> Result<Connection> {
     let open = || {
         let mut connection = Connection::open(database, Mode::Sql)?;
         connection.disable_timeouts()?;
-        connection.execute(&format!("{} {SETTINGS}", text_settings("SESSION", Encoding::Utf8)))?;
+        connection.execute(&format!(
+            "{} {SETTINGS}; {}",
+            text_settings("SESSION", Encoding::Utf8),
+            durable_commits(false)
+        ))?;
         match connection.execute("SET session_replication_role = replica") {
             Err(error) if !error.has_sqlstate(INSUFFICIENT_PRIVILEGE) => Err(error),
             _ => Ok(connection),
@@ -131,7 +134,10 @@ impl CopySession {
         self.settle()?;
         let connection = self.connection.as_mut().ok_or_else(closed)?;
         if !std::mem::replace(&mut self.is_in_transaction, true) {
-            connection.execute("BEGIN; SET CONSTRAINTS ALL DEFERRED").map_err(of_copy)?;
+            // A reload may have changed the server's settings.
+            connection
+                .execute(&format!("BEGIN; SET CONSTRAINTS ALL DEFERRED; {}", durable_commits(true)))
+                .map_err(of_copy)?;
         }
         Ok(connection)
     }

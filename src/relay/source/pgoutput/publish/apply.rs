@@ -8,8 +8,9 @@ use crate::error::{Error, Result};
 use crate::postgres::Connection;
 
 /// The wait for a lock is far below `deadlock_timeout`, so in a deadlock it is the relay that gives up.
-const BEGIN: &str =
-    "BEGIN READ WRITE; SET LOCAL lock_timeout = '100ms'; SET LOCAL statement_timeout = '10s';";
+/// The commit waits for no synchronous standby, which may be the relay.
+const BEGIN: &str = "BEGIN READ WRITE; SET LOCAL lock_timeout = '100ms'; SET LOCAL statement_timeout = '10s'; \
+    SET LOCAL synchronous_commit = local;";
 /// Each of a transaction's tables stays locked until its end.
 const TABLES_AT_ONCE: usize = 50;
 

@@ -67,7 +67,7 @@ impl NameWatch {
         let began = Instant::now();
         // The digest's snapshot lies between the two positions.
         let [before, after] =
-            session.ask([&format!("{}, {END_OF_WAL}", Commits::COLUMNS), &state_of_names()])?;
+            session.ask([&format!("{}, {END_OF_WAL}", Commits::columns()), &state_of_names()])?;
         self.next_at = Instant::now() + (began.elapsed() * SPACING).min(LONGEST_PAUSE);
         self.reached = Some((before.get(2)?, Commits::read(&before)?));
         let digest = after.get(2)?;

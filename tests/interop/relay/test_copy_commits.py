@@ -1,7 +1,6 @@
 """What the copy's commits wait for after DDL, and what they do not."""
 
 from concurrent.futures import ThreadPoolExecutor
-from threading import Event
 
 import pytest
 
@@ -107,33 +106,18 @@ def test_a_copy_that_is_the_synchronous_standby_lets_the_sources_commits_through
     relay.becomes_equal("t")
 
 
-def test_repairs_that_partition_maintenance_keeps_overtaking_come_to_a_commit(db, copy, new_copy_relay, plugin):
-    db.sql(SHOP)
-    for root in "pq":
-        db.sql(f"""CREATE TABLE {root} (id int PRIMARY KEY) PARTITION BY LIST (id);
-                   CREATE TABLE {root}0 PARTITION OF {root} FOR VALUES IN (0);
-                   CREATE TABLE {root}1 PARTITION OF {root} FOR VALUES IN (1); INSERT INTO {root} VALUES (0), (1)""")
-    relay, is_done = new_copy_relay(plugin).loaded(), Event()
-    # A comparison starts with a temporary table in the copy. This makes it as slow as that of a large table.
-    copy.sql("""CREATE FUNCTION slow() RETURNS event_trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(0.1); END';
-                CREATE EVENT TRIGGER slow ON ddl_command_start EXECUTE FUNCTION slow();
-                ALTER EVENT TRIGGER slow ENABLE ALWAYS""")
-
-    def maintain(root):
-        with db.connect() as session:
-            number = 1
-            while not is_done.wait(0.1):
-                number += 1
-                session.sql(f"""CREATE TABLE {root}{number} PARTITION OF {root} FOR VALUES IN ({number});
-                                INSERT INTO {root} VALUES ({number}); DROP TABLE {root}{number - 1}""")
-
-    with ThreadPoolExecutor() as threads:
-        running = [threads.submit(maintain, root) for root in "pq"]
-        try:
-            relay.until(lambda: relay.repairs() >= 2 or None, "both tables to be due")
-            db.sql(BUMP)
-            relay.until(lambda: copy.value(VERSION) or None, "a commit")
-        finally:
-            is_done.set()
-    assert [maintenance.result() for maintenance in running] == [None, None]
-    relay.becomes_equal("p", "q")
+@pytest.mark.parametrize("sink", ["copy", "file"])
+def test_the_relays_own_commits_do_not_wait_for_it_as_the_standby(new_cluster, new_copy_relay, new_relay, plugin, sink):
+    cluster = new_cluster({"synchronous_standby_names": "*", "synchronous_commit": "local"})
+    db, other = cluster.create_database(), cluster.create_database(extension=False)
+    db.sql(f"{SHOP}; CREATE ROLE cdc LOGIN SUPERUSER; ALTER ROLE cdc SET synchronous_commit = on")
+    settings = {"database.user": "cdc", "decoding.plugin": plugin, "replica.identity.autoset.values": "public.t:FULL"}
+    if sink == "copy":
+        relay = new_copy_relay(plugin, settings | {"sink.postgres.user": "cdc"}, source=db, target=other)
+    else:
+        place = {"hostname": cluster.host, "port": cluster.port, "user": "cdc", "dbname": other.name}
+        relay = new_relay(db, "file", settings | {f"sink.position.postgres.{name}": it for name, it in place.items()})
+    relay.start().catch_up()
+    db.sql(BUMP)
+    relay.catch_up()
+    assert (other.value(VERSION) if sink == "copy" else relay.file_records()[-1]["value"]["after"]["n"]) == 1

@@ -139,6 +139,16 @@ def test_a_mask_that_has_followed_its_column_holds_in_verify_and_after_a_reset(d
     assert copy.sql("TABLE t") == [(1, "***")]
 
 
+def test_a_child_that_pgoutput_has_yet_to_publish_causes_no_false_alarm(db, new_copy_relay):
+    db.sql("CREATE TABLE parent (id int PRIMARY KEY, n int); INSERT INTO parent VALUES (0, 0)")
+    relay = new_copy_relay("pgoutput", {"publish.via.inheritance.root": True}).loaded()
+    db.sql("CREATE TABLE child (PRIMARY KEY (id)) INHERITS (parent); INSERT INTO child VALUES (1, 0)")
+    relay.becomes_equal("parent")
+    db.sql("UPDATE parent SET n = 1")
+    done = relay.command("verify")
+    assert done.returncode == 0, done
+
+
 def test_verify_is_for_a_copy(db, new_relay):
     done = new_relay(db, "stdout").call("verify")
     assert done.returncode == 1 and "sink.type=postgres" in done.stderr

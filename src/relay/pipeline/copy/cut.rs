@@ -60,23 +60,27 @@ pub fn locked_tables(connection: &mut Connection) -> Result<Option<String>> {
 
 /// Gives the statements that lock tables against migrations, under their present names.
 ///
-/// A root's lock also covers the partitions that have come since, and keeps new ones out.
+/// A root's lock also covers the partitions that have come since, and keeps new ones out. `LOCK` takes neither a
+/// materialized view nor a grant on columns. A query does, but it takes the snapshot too, and so comes last.
 fn lock_statements(connection: &mut Connection, tables: &Families) -> Result<String> {
-    let mut statements = String::new();
+    let (mut locks, mut queries) = (String::new(), String::new());
     for (root, members) in tables {
-        let has_parts = members.iter().any(|member| member != root);
         let sql = format!(
-            "SELECT format('LOCK %s %s IN ACCESS SHARE MODE;',
-                           CASE WHEN NOT (oid = {root}::oid AND {has_parts}) THEN 'ONLY' END, oid::regclass)
-             FROM pg_class WHERE relkind IN ('r', 'p') AND has_table_privilege(oid, 'SELECT')
-               AND oid = ANY (CASE WHEN has_table_privilege({root}::oid, 'SELECT') THEN ARRAY[{root}::oid] ELSE {} END)",
+            "SELECT oid, oid::regclass, relkind <> 'm' AND has_table_privilege(oid, 'SELECT') FROM pg_class
+             WHERE relispopulated AND has_any_column_privilege(oid, 'SELECT') AND oid = ANY (
+                 CASE WHEN has_any_column_privilege({root}::oid, 'SELECT') THEN ARRAY[{root}::oid] ELSE {} END)",
             oid_array(members)
         );
         for row in connection.query(&sql)? {
-            statements += &row.get::<String>(0)?;
+            let has_parts = row.get::<u32>(0)? == *root && members.iter().any(|member| member != root);
+            let table = format!("{}{}", if has_parts { "" } else { "ONLY " }, row.get::<String>(1)?);
+            match row.get(2)? {
+                true => locks += &format!("LOCK {table} IN ACCESS SHARE MODE;"),
+                false => queries += &format!("SELECT FROM {table} LIMIT 0;"),
+            }
         }
     }
-    Ok(statements)
+    Ok(locks + &queries)
 }
 
 /// Gives up the locks of [`Driver::take_snapshot`], and keeps its snapshot.
@@ -84,9 +88,9 @@ pub fn unlock(connection: &mut Connection) -> Result<()> {
     connection.execute("ROLLBACK TO locks")
 }
 
-/// Does the same, and lets other sessions import the snapshot.
+/// Lets other sessions import that snapshot, which no savepoint can do.
 pub fn export(connection: &mut Connection) -> Result<String> {
-    connection.query_one("ROLLBACK TO locks; RELEASE locks; SELECT pg_export_snapshot()")?.get(0)
+    connection.query_one("RELEASE locks; SELECT pg_export_snapshot()")?.get(0)
 }
 
 /// Opens a connection whose transaction has yet to take its snapshot.

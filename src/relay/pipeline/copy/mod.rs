@@ -65,6 +65,8 @@ struct Driver<'a, 'd> {
     failures: Failures,
     /// Whether a commit has shown a part of a transaction since the last sync.
     has_shown_part: bool,
+    /// Whether waits for a lock in the copy are cut short, since a sync keeps tables of the source locked.
+    gives_way_in_copy: bool,
     served: Served,
 }
 
@@ -86,6 +88,7 @@ pub(super) fn run(
         schedule: Schedule::new(Instant::now()),
         failures: Failures::default(),
         has_shown_part: false,
+        gives_way_in_copy: false,
         served: Served::default(),
     };
     match driver.start().and_then(|()| driver.stream()) {

@@ -11,10 +11,14 @@ use crate::sink::postgres::Cut;
 
 /// The longest that snapshots are kept for a command, which needs only a moment to import them.
 const LENDING_TIME: Duration = Duration::from_secs(60);
+/// How long `verify` waits for the publications to come in step, and the pause between two tries.
+const PUBLISHING_TIME: Duration = Duration::from_secs(30);
+const PUBLISHING_PAUSE: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub struct Served {
     request: Option<Request>,
+    taken_at: Option<Instant>,
     /// The rows that have been written or deleted since it came.
     pub rows: u64,
     /// The transactions whose snapshots a request has got.
@@ -63,7 +67,8 @@ impl Driver<'_, '_> {
             |table| tables.as_ref().is_none_or(|tables| tables.contains(&table)),
             "a command asks for it",
         );
-        (self.served.request, self.served.rows) = (Some(request), 0);
+        (self.served.request, self.served.taken_at, self.served.rows) =
+            (Some(request), Some(Instant::now()), 0);
         self.schedule.allow_sync(Instant::now());
         Ok(())
     }
@@ -74,6 +79,23 @@ impl Driver<'_, '_> {
         connection.execute("SET LOCAL lock_timeout = '100ms'")?;
         let captured = self.reader.tables(connection)?;
         find_tables(connection, captured, names)
+    }
+
+    /// Says whether the sync whose snapshot has just been taken can answer the request, or else plans another.
+    ///
+    /// A table that is being published lacks changes until its gap is noted, which `verify` would take for damage.
+    pub(super) fn may_answer(&mut self) -> bool {
+        let is_verify = self.served.request.as_ref().is_some_and(|request| request.task == Task::Snapshots);
+        let may_wait = self.served.taken_at.is_some_and(|at| at.elapsed() < PUBLISHING_TIME);
+        if !(self.facts.is_pgoutput && is_verify && may_wait)
+            || self.session.config.source.has_all_late_tables().unwrap_or(false)
+        {
+            return true;
+        }
+        let progress = "waiting for a table to be published".into();
+        self.session.backfills.desk.set_progress(self.served.id(), Some(progress));
+        self.schedule.note_failure(Instant::now() + PUBLISHING_PAUSE, false);
+        false
     }
 
     /// Answers the request after a sync has been committed. `source` has the cut's snapshot.

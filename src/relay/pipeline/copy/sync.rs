@@ -92,13 +92,17 @@ impl Driver<'_, '_> {
 
     pub(super) fn sync(&mut self) -> Result<()> {
         let mut digest = None;
-        let mut error = match self.try_sync(&mut digest)? {
+        let locked = self.failures.to_lock();
+        // The source's migrations must not queue behind a user of the copy.
+        self.give_way_in_copy(!locked.is_empty())?;
+        let mut error = match self.try_sync(&locked, &mut digest)? {
             Ok(()) => return Ok(()),
             Err(error) => error,
         };
         if self.session.stop.is_requested() || self.sink().is_err() {
             return Err(error);
         }
+        self.give_way_in_copy(false)?;
         // A migration after the snapshot can cause almost any error.
         let mut is_overtaken =
             || Ok::<_, Error>(Some(self.sink()?.source.read(Look::take)?.digest) != digest);
@@ -133,14 +137,23 @@ impl Driver<'_, '_> {
         if self.is_loading() { self.commit_anyway() } else { Ok(()) }
     }
 
+    fn give_way_in_copy(&mut self, gives_way: bool) -> Result<()> {
+        let is_new = std::mem::replace(&mut self.gives_way_in_copy, gives_way) != gives_way;
+        if is_new { self.sink()?.give_way(gives_way) } else { Ok(()) }
+    }
+
+    fn unlock(&mut self, source: &mut Connection) -> Result<()> {
+        cut::unlock(source).and_then(|()| self.give_way_in_copy(false))
+    }
+
     /// The outer error is the stream's or a commit's, and ends the session. `digest` is set to the catalog's at the cut.
-    fn try_sync(&mut self, digest: &mut Option<String>) -> Result<Result<()>> {
+    fn try_sync(&mut self, locked: &Families, digest: &mut Option<String>) -> Result<Result<()>> {
         self.gaps.clear();
-        let locked = self.failures.to_lock();
-        let (mut connection, cut) = match self.describe(&locked, digest) {
+        let (mut connection, cut) = match self.describe(locked, digest) {
             Ok(described) => described,
             Err(error) => return Ok(Err(error)),
         };
+        let may_answer = self.may_answer();
         let is_exact = self.stream_while(cut.until, |xid| cut.visibility.sees(xid))?;
         self.note_gaps()?;
         let (started, &Session { metrics, stop, .. }) = (Instant::now(), self.session);
@@ -154,7 +167,7 @@ impl Driver<'_, '_> {
         for (done, &table) in tables.iter().enumerate() {
             metrics.enter(Activity::Syncing);
             let place = format!("{} (table {} of {})", cut.name(table), done + 1, tables.len());
-            let unlocked = if locked.contains_key(&table) { Ok(()) } else { cut::unlock(&mut connection) };
+            let unlocked = if locked.contains_key(&table) { Ok(()) } else { self.unlock(&mut connection) };
             if let Err(error) = unlocked.and_then(|()| self.sync_table(&mut connection, &cut, table, &place))
             {
                 self.failures.note_table(table, cut.members[&table].iter().map(|it| it.oid).collect());
@@ -166,6 +179,7 @@ impl Driver<'_, '_> {
                 committed_at = Instant::now();
             }
         }
+        self.unlock(&mut connection)?;
         (self.failures, self.has_shown_part) = (Failures::default(), false);
         self.schedule.note_sync();
         if !self.is_loading() && !self.served.wants_sync() {
@@ -180,7 +194,7 @@ impl Driver<'_, '_> {
             (position.load, position.copy.is_load_begun) = (LoadState::default(), false);
         }
         self.commit_anyway()?;
-        self.answer(connection, &cut, is_exact).map(Ok)
+        if may_answer { self.answer(connection, &cut, is_exact).map(Ok) } else { Ok(Ok(())) }
     }
 
     fn describe(&mut self, locked: &Families, digest: &mut Option<String>) -> Result<(Connection, Cut)> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::PostgresConfig;
-use super::schema::CopyTable;
+use super::schema::{CopyTable, LOCK_TIMEOUT};
 use super::session::{self, CopySession, closed, of_copy};
 use super::source::SourceCatalog;
 use super::state::{self, Checkpoint, CopiedTable, State};
@@ -120,6 +120,12 @@ impl Open {
     pub fn blocks_readers(&mut self) -> Result<bool> {
         let sql = "SELECT EXISTS (SELECT FROM pg_locks WHERE pid = pg_backend_pid() AND mode = 'AccessExclusiveLock')";
         self.session.transaction()?.query_one(sql).map_err(of_copy)?.get(0)
+    }
+
+    /// Has all statements give way to a lock as DDL does, or wait again.
+    pub fn give_way(&mut self, gives_way: bool) -> Result<()> {
+        let setting = if gives_way { LOCK_TIMEOUT } else { "lock_timeout = 0" };
+        self.session.transaction()?.execute(&format!("SET {setting}")).map_err(of_copy)
     }
 
     pub fn has_tables(&self) -> bool {

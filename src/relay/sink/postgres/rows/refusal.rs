@@ -6,7 +6,7 @@ use super::super::schema::CopyColumn;
 use super::super::session::of_copy;
 use super::Pair;
 use super::differences::STAGE;
-use crate::error::{Error, INSUFFICIENT_PRIVILEGE, ServerFields};
+use crate::error::{Error, INSUFFICIENT_PRIVILEGE, LOCK_NOT_AVAILABLE, ServerFields};
 
 const SHOWN_BYTES: usize = 200;
 
@@ -21,6 +21,12 @@ impl Pair<'_> {
     pub(super) fn explain(&self, error: Error, sent: Option<(&str, &[u8])>) -> Error {
         if error.transient {
             return of_copy(error);
+        }
+        if error.has_sqlstate(LOCK_NOT_AVAILABLE) {
+            let name = &self.layout.table.name;
+            return Error::transient(format!(
+                "another session has locked the copy's table {name}, or a row of it"
+            ));
         }
         let fields = error.fields.clone().unwrap_or_default();
         let row = sent.and_then(|sent| self.refused_row(&fields, sent)).unwrap_or("a row".into());

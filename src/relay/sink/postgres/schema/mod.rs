@@ -10,5 +10,5 @@ mod statement;
 mod table;
 pub mod types;
 
-pub use self::statement::{Statement, run};
+pub use self::statement::{LOCK_TIMEOUT, Statement, run};
 pub use self::table::{CopyColumn, CopyTable, list};

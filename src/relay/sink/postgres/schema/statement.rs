@@ -9,7 +9,7 @@ use crate::error::{Error, INSUFFICIENT_PRIVILEGE, LOCK_NOT_AVAILABLE, Result};
 use crate::postgres::Connection;
 
 /// Readers queue behind DDL that waits, so it gives way and is tried again.
-pub(super) const LOCK_TIMEOUT: &str = "lock_timeout = '500ms'";
+pub const LOCK_TIMEOUT: &str = "lock_timeout = '500ms'";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Statement {
@@ -51,8 +51,9 @@ pub fn run(connection: &mut Connection, ddl: Ddl, subject: &str, statements: &[S
     }
     for statement in statements {
         let mut first_error = None;
+        let usual = escape_literal(&connection.query_one("SHOW lock_timeout")?.get::<String>(0)?);
         for sql in &statement.ways {
-            let timed = format!("SET LOCAL {LOCK_TIMEOUT}; {sql}; SET LOCAL lock_timeout = 0");
+            let timed = format!("SET LOCAL {LOCK_TIMEOUT}; {sql}; SET LOCAL lock_timeout = {usual}");
             match attempt(connection, |connection| connection.execute(&timed))? {
                 Ok(()) => {
                     info!("the copy: {sql}");

@@ -7,7 +7,10 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::catalog::{Publication, Table};
+use super::plan::Change;
 use super::survey::PublicationSurvey;
+use crate::error::Result;
+use crate::postgres::{Connection, Mode};
 use crate::source::SourceConfig;
 
 /// How far the stored mark may fall behind while no table joins. Each move changes the stored position.
@@ -63,6 +66,16 @@ impl SourceConfig {
     /// The next position that is stored counts them as dealt with, so it must hold their backfills too.
     pub fn take_late_tables(&self) -> Vec<u32> {
         self.pgoutput.late_tables.lock().take()
+    }
+
+    /// Whether each table whose changes have been left out so far has been published since, and found to be late.
+    pub fn has_all_late_tables(&self) -> Result<bool> {
+        let survey = PublicationSurvey::take(self, &mut Connection::open(&self.database, Mode::Sql)?)?;
+        let recent = self.pgoutput.late_tables.lock().offered..survey.catalog.next_xid;
+        let publications = survey.publications();
+        let mut entries = publications.iter().flat_map(|publication| publication.entries.values());
+        Ok(!entries.any(|entry| recent.contains(&entry.xid))
+            && !survey.plan.changes.iter().any(Change::is_allowed))
     }
 }
 

@@ -4,8 +4,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from interop.relay.copies import COLUMNS
-
 SHOP = """
     CREATE TABLE t (id int PRIMARY KEY, a int, b int); INSERT INTO t VALUES (1, 1, 2);
     CREATE TABLE shadow (LIKE t INCLUDING ALL); INSERT INTO shadow VALUES (2, 3, 4);
@@ -76,7 +74,9 @@ def test_a_locked_table_does_not_hold_up_rows_that_only_have_a_new_column(db, co
         locker.sql("BEGIN; LOCK busy")
         db.sql("ALTER TABLE t ADD c int DEFAULT 5; INSERT INTO t VALUES (2, 0, 0, 6); ALTER TABLE version ADD c int")
         relay.assert_equal("t")
-    relay.until(lambda: copy.sql(COLUMNS, "version") == db.sql(COLUMNS, "version"), "the other column")
+        relay.kill()
+    db.sql("INSERT INTO busy SELECT g, repeat('x', 900) FROM generate_series(1, 3000) g")
+    relay.start().assert_equal("version")
     assert relay.repairs() == 0, relay.log()
 
 

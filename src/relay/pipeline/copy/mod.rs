@@ -39,7 +39,7 @@ pub struct CopyState {
     /// Whether the first load has made the tables due that the copy had before a `reset`.
     is_load_begun: bool,
     ahead: Vec<Ahead>,
-    /// The digest of the source's catalog at the last sync.
+    /// The digest of the source's catalog at the last sync. Empty if the stream has shown DDL since.
     #[serde(skip_serializing_if = "String::is_empty")]
     catalog: String,
 }
@@ -114,6 +114,7 @@ impl Driver<'_, '_> {
     fn start(&mut self) -> Result<()> {
         self.sink()?.shows_rewrites = self.facts.shows_rewrites();
         self.sink()?.ahead = self.delivery.position().copy.ahead.clone();
+        self.sink()?.is_migrated = self.delivery.position().copy.catalog.is_empty();
         self.inherited = self.sink()?.source.read(cut::awaiting_standby)?;
         if self.is_loading() && !std::mem::replace(&mut self.delivery.position().copy.is_load_begun, true) {
             self.sink()?.make_due_where(|_| true, "this is a first start");
@@ -280,6 +281,9 @@ impl Driver<'_, '_> {
     /// Commits, with the tables that are due noted as such.
     fn commit_anyway(&mut self) -> Result<()> {
         self.note_gaps()?;
+        if self.sink()?.is_migrated {
+            self.delivery.position().copy.catalog.clear();
+        }
         let reached = self.delivery.position().lsn;
         let ahead = &mut self.sink()?.ahead;
         ahead.retain(|ahead| ahead.until > reached);

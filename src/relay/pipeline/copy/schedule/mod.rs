@@ -117,7 +117,7 @@ impl Schedule {
     }
 
     pub fn wants_look(&self, copy: Situation, now: Instant) -> bool {
-        let wants_sync = copy.call != Call::None || copy.is_migrated || !self.has_synced;
+        let wants_sync = copy.call != Call::None || copy.is_migrated || self.last_look.is_none();
         let looks_again = self.look_again_at.is_some_and(|at| now >= at);
         match self.ends_backlog(copy.position) {
             true => !copy.shows_rewrites,
@@ -132,24 +132,29 @@ impl Schedule {
         let lag = self.lag(copy.position);
         self.has_backlog = lag > BACKLOG_BYTES || (self.has_backlog && !ends_backlog);
 
-        let is_migrated = copy.is_migrated || self.last_look.is_some_and(|look| look.has_other_catalog);
-        if self.is_sync_due(copy, is_migrated, ends_backlog, now) {
+        if self.is_sync_due(copy, ends_backlog, now) {
             return Some(Chore::Sync);
         }
         // Such a commit may hold the very lock that the sync waits for.
         let is_awaited = self.last_look.is_some_and(|look| look.may_await_relay);
-        if is_awaited
-            && is_commit_due
-            && (is_migrated || copy.call != Call::None)
-            && self.is_paused(copy, now)
-        {
+        if is_awaited && is_commit_due && self.needs_sync(copy) && self.is_paused(copy, now) {
             return Some(Chore::CommitAsStandby);
         }
         // A new column that no row has needed yet may lag only inside a backlog, or while syncs keep failing.
-        let awaits_sync = is_migrated && lag <= NEAR_BYTES && !self.is_stuck;
+        let awaits_sync = copy.is_migrated && lag <= NEAR_BYTES && !self.is_stuck;
         // Only a look after the last transaction can rule out a rewrite that the stream does not show.
         let may_commit = !awaits_sync && (copy.shows_rewrites || look.is_some());
         ((is_commit_due || ends_backlog) && may_commit).then_some(Chore::Commit)
+    }
+
+    /// Whether a commit or a command waits for a sync, wherever the stream is.
+    fn is_sync_urgent(&self, copy: Situation) -> bool {
+        copy.call != Call::None || self.may_lack_rewrite(copy.shows_rewrites)
+    }
+
+    /// Whether one may be waiting, at least near the present.
+    fn needs_sync(&self, copy: Situation) -> bool {
+        copy.is_migrated || self.is_sync_urgent(copy)
     }
 
     /// Whether a sync must wait after a failure, or for the end of a rest.
@@ -158,9 +163,9 @@ impl Schedule {
         now < self.sync_at || (may_compare && now < self.rest_until)
     }
 
-    fn is_sync_due(&mut self, copy: Situation, is_migrated: bool, ends_backlog: bool, now: Instant) -> bool {
-        let is_first = self.last_look.is_some() && !self.has_synced;
-        if copy.call == Call::None && !is_migrated && !is_first {
+    fn is_sync_due(&mut self, copy: Situation, ends_backlog: bool, now: Instant) -> bool {
+        let is_unchecked = self.last_look.is_some_and(|look| look.has_other_catalog || !self.has_synced);
+        if copy.call == Call::None && !copy.is_migrated && !is_unchecked {
             self.wanted_since = None;
             return false;
         }
@@ -168,10 +173,10 @@ impl Schedule {
             return false;
         }
         let waited = now - *self.wanted_since.get_or_insert(now);
-        let is_needed = copy.call != Call::None || self.may_lack_rewrite(copy.shows_rewrites);
-        let can_wait = !is_needed && !is_migrated && waited < BACKLOG_FIRST_TIME;
+        let can_wait = !self.has_synced && !self.needs_sync(copy) && waited < BACKLOG_FIRST_TIME;
         let gives_way = can_wait && (self.has_backlog || ends_backlog);
-        (self.lag(copy.position) <= NEAR_BYTES && !gives_way) || (is_needed && waited >= CATCHING_UP_TIME)
+        (self.lag(copy.position) <= NEAR_BYTES && !gives_way)
+            || (self.is_sync_urgent(copy) && waited >= CATCHING_UP_TIME)
     }
 
     pub fn note_look(&mut self, took: Duration, now: Instant) {

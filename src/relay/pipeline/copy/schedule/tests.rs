@@ -55,12 +55,15 @@ fn commits_pause_inside_a_backlog_and_not_at_its_end() {
 
 #[test]
 fn a_sessions_first_sync_lets_a_backlog_go_first() {
-    let (now, near) = (Instant::now(), look(Lsn(2 * BACKLOG_BYTES), false));
+    let (now, near) = (Instant::now(), look(Lsn(2 * BACKLOG_BYTES), true));
     let mut schedule = Schedule::new(now);
     assert_eq!(schedule.next(BUSY, near, now), Some(Chore::Commit));
+    assert!(!schedule.wants_look(QUIET, now));
     assert_eq!(schedule.next(BUSY, None, now + BACKLOG_FIRST_TIME), Some(Chore::Sync));
     let urgent = Situation { call: Call::Urgent, ..BUSY };
-    assert_eq!(Schedule::new(now).next(urgent, near, now), Some(Chore::Sync));
+    for copy in [urgent, Situation { is_migrated: true, ..BUSY }] {
+        assert_eq!(Schedule::new(now).next(copy, near, now), Some(Chore::Sync));
+    }
 }
 
 #[test]

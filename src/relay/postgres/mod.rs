@@ -3,6 +3,7 @@
 mod authentication;
 mod connection;
 mod database;
+mod durability;
 mod gathering;
 pub mod probe;
 mod replication;
@@ -15,9 +16,10 @@ mod visibility;
 
 pub use connection::{BinaryArray, Connection, Mode, binary_rows};
 pub use database::Database;
+pub use durability::Durability;
 pub use replication::{ConnectionWatch, ReplicationStream, WalMessage};
 pub use row::Row;
 pub use server::{Server, ServerInfo};
 pub use slot::{ExportedSnapshot, Slot};
 pub use text::text_settings;
-pub use visibility::{CommitWait, Commits, Visibility, durable_commits, precedes};
+pub use visibility::{CommitWait, Commits, Visibility, precedes};

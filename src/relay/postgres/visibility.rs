@@ -10,20 +10,8 @@ use serde::{Deserialize, Serialize};
 use super::{Connection, Row};
 use crate::error::{Error, Result};
 
-const MAY_AWAIT_RELAY: &str =
+pub(super) const MAY_AWAIT_RELAY: &str =
     "pg_catalog.current_setting('synchronous_standby_names') ~* '[*]|wal2cdc-relay'";
-
-/// Gives the statement that makes a sink's commits durable, for the session or only for its transaction.
-///
-/// On the source's own server they must not wait for the relay, which confirms only after them.
-pub fn durable_commits(is_local: bool) -> String {
-    format!(
-        "SELECT pg_catalog.set_config('synchronous_commit', 'local', {is_local})
-         WHERE pg_catalog.current_setting('synchronous_commit') = 'off' OR {MAY_AWAIT_RELAY}
-           AND (EXISTS (SELECT FROM pg_catalog.pg_replication_slots WHERE plugin IN ('wal2cdc', 'pgoutput'))
-                OR EXISTS (SELECT FROM pg_catalog.pg_stat_replication WHERE application_name = 'wal2cdc-relay'))"
-    )
-}
 
 /// Compares transaction ids, which wrap around.
 pub fn precedes(xid: u32, other: u32) -> bool {

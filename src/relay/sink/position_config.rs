@@ -15,8 +15,12 @@ const DATABASE: &str = "sink.position.postgres.";
 pub enum PositionConfig {
     StateFolder,
     File(PathBuf),
-    /// With the name of the relay's row.
-    Table(Box<Database>, String),
+    Table {
+        database: Box<Database>,
+        /// The name of the relay's row.
+        name: String,
+        source: Box<Database>,
+    },
 }
 
 impl PositionConfig {
@@ -41,7 +45,7 @@ impl PositionConfig {
                 .hint(format!("{DATABASE} takes what database. takes, such as hostname, dbname and sslmode."))
         })?;
         let name = document.text(NAME)?.unwrap_or_else(|| format!("{}.{slot}", source.name));
-        Ok(Self::Table(Box::new(database), name))
+        Ok(Self::Table { database: Box::new(database), name, source: Box::new(source.clone()) })
     }
 
     /// Takes the settings as having no effect.
@@ -63,8 +67,8 @@ impl PositionConfig {
         match self {
             Self::StateFolder => Destination::new(sink, PositionFile::in_state_folder()),
             Self::File(path) => Destination::new(sink, PositionFile::new(path)),
-            Self::Table(database, name) => {
-                Destination::new(sink, PositionTable::new(Database::clone(database), name.clone()))
+            Self::Table { database, name, source } => {
+                Destination::new(sink, PositionTable::new(*database.clone(), name.clone(), *source.clone()))
             }
         }
     }

@@ -4,7 +4,7 @@ use postgres_protocol::escape::escape_identifier;
 
 use super::PositionStore;
 use crate::error::{Error, INSUFFICIENT_PRIVILEGE, LOCK_NOT_AVAILABLE, Result};
-use crate::postgres::{Connection, Database, Mode, durable_commits};
+use crate::postgres::{Connection, Database, Durability, Mode};
 
 const READ_ONLY: &str = "25006";
 const EXISTS: &str = "SELECT to_regclass('wal2cdc_relay.sink_positions') IS NOT NULL";
@@ -18,12 +18,14 @@ const WRITE: &str = "INSERT INTO wal2cdc_relay.sink_positions VALUES ($1, $2)
 pub struct PositionTable {
     database: Database,
     name: String,
+    source: Database,
+    durability: Durability,
     connection: Option<Connection>,
 }
 
 impl PositionTable {
-    pub fn new(database: Database, name: String) -> Self {
-        Self { database, name, connection: None }
+    pub fn new(database: Database, name: String, source: Database) -> Self {
+        Self { database, name, source, durability: Durability::default(), connection: None }
     }
 
     /// Does some work in a transaction that has the table, and ends that with `end`.
@@ -34,8 +36,8 @@ impl PositionTable {
         let is_new = idle.is_none();
         let attempt = |mut connection: Connection| {
             connection.begin("ISOLATION LEVEL READ COMMITTED")?;
-            // The slot is confirmed after a write, so a crash must not take that back.
-            connection.execute(&format!("SET LOCAL lock_timeout = '5s'; {}", durable_commits(true)))?;
+            connection
+                .execute(&format!("SET LOCAL lock_timeout = '5s'; {}", self.durability.statement(true)))?;
             if !connection.query_one(EXISTS)?.get(0)? {
                 create_schema(&mut connection, &self.database)?;
                 connection.execute(CREATE)?;
@@ -79,6 +81,7 @@ impl PositionTable {
 impl PositionStore for PositionTable {
     /// The lock waits for the last commit of a relay that has been killed.
     fn load(&mut self, _: &str) -> Result<Option<Vec<u8>>> {
+        self.durability = Durability::beside(&mut Connection::open(&self.source, Mode::Sql)?)?;
         self.transact("COMMIT", |connection, name| read(connection, &format!("{READ} FOR UPDATE"), name))
     }
 

@@ -104,20 +104,3 @@ def test_a_copy_that_is_the_synchronous_standby_lets_the_sources_commits_through
         relay.until(lambda: waits(relay), "the repair to wait")
         commit(locker, "REINDEX TABLE t; COMMIT")
     relay.becomes_equal("t")
-
-
-@pytest.mark.parametrize("sink", ["copy", "file"])
-def test_the_relays_own_commits_do_not_wait_for_it_as_the_standby(new_cluster, new_copy_relay, new_relay, plugin, sink):
-    cluster = new_cluster({"synchronous_standby_names": "*", "synchronous_commit": "local"})
-    db, other = cluster.create_database(), cluster.create_database(extension=False)
-    db.sql(f"{SHOP}; CREATE ROLE cdc LOGIN SUPERUSER; ALTER ROLE cdc SET synchronous_commit = on")
-    settings = {"database.user": "cdc", "decoding.plugin": plugin, "replica.identity.autoset.values": "public.t:FULL"}
-    if sink == "copy":
-        relay = new_copy_relay(plugin, settings | {"sink.postgres.user": "cdc"}, source=db, target=other)
-    else:
-        place = {"hostname": cluster.host, "port": cluster.port, "user": "cdc", "dbname": other.name}
-        relay = new_relay(db, "file", settings | {f"sink.position.postgres.{name}": it for name, it in place.items()})
-    relay.start().catch_up()
-    db.sql(BUMP)
-    relay.catch_up()
-    assert (other.value(VERSION) if sink == "copy" else relay.file_records()[-1]["value"]["after"]["n"]) == 1

@@ -109,6 +109,16 @@ def test_a_generated_column_that_depends_on_the_locale(new_cluster, new_copy_rel
         assert "under another locale than the source" in relay.log()
 
 
+def test_the_plugin_fills_such_a_column_also_in_a_table_that_is_not_loaded(new_db, new_copy_relay):
+    db = new_db(clauses="ENCODING 'UTF8' LOCALE 'C.UTF-8'")
+    copy = new_db(extension=False, clauses="ENCODING 'UTF8' LOCALE 'C'")
+    db.sql("CREATE TABLE t (id text PRIMARY KEY, loud text GENERATED ALWAYS AS (upper(id)) STORED)")
+    relay = new_copy_relay(settings={"snapshot.mode": "no_data"}, source=db, target=copy).start()
+    relay.catch_up()
+    db.sql("INSERT INTO t VALUES ('ö')")
+    relay.assert_equal("t")
+
+
 SWAP = "CREATE TABLE new (LIKE t INCLUDING ALL); INSERT INTO new TABLE t; DROP TABLE t; ALTER TABLE new RENAME TO t"
 MOVE = "UPDATE t SET n = n + 1; UPDATE u SET n = n - 1"
 

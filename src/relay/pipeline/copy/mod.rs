@@ -26,7 +26,7 @@ use super::session::Session;
 use crate::config::SnapshotMode;
 use crate::error::{Error, Result};
 use crate::metrics::Activity;
-use crate::sink::postgres::{Ahead, Open, Rules, StreamFacts};
+use crate::sink::postgres::{Ahead, Open, StreamFacts};
 use crate::source::tables::TableReader;
 
 const CHORE_INTERVAL: Duration = Duration::from_millis(5);
@@ -65,8 +65,6 @@ struct Driver<'a, 'd> {
     failures: Failures,
     /// Whether a commit has shown a part of a transaction since the last sync.
     has_shown_part: bool,
-    /// Whether waits for a lock in the copy are cut short, since a sync keeps tables of the source locked.
-    gives_way_in_copy: bool,
     served: Served,
 }
 
@@ -81,14 +79,13 @@ pub(super) fn run(
         session,
         delivery,
         reader,
-        facts: StreamFacts { is_pgoutput, rules: Rules::of(&session.config.source)? },
+        facts: StreamFacts::new(&session.config.source, is_pgoutput)?,
         delivered: Vec::new(),
         inherited: Vec::new(),
         gaps: HashSet::new(),
         schedule: Schedule::new(Instant::now()),
         failures: Failures::default(),
         has_shown_part: false,
-        gives_way_in_copy: false,
         served: Served::default(),
     };
     match driver.start().and_then(|()| driver.stream()) {
@@ -212,7 +209,14 @@ impl Driver<'_, '_> {
         };
         let (is_migrated, shows_rewrites) = (sink.is_migrated, self.facts.shows_rewrites());
         let (position, has_due_news) = (self.delivery.position().lsn, self.delivery.has_due_news());
-        Ok(Situation { position, has_due_news, call, is_migrated, shows_rewrites })
+        Ok(Situation {
+            position,
+            has_due_news,
+            call,
+            is_migrated,
+            shows_rewrites,
+            is_stuck: self.failures.is_stuck(),
+        })
     }
 
     fn look(&mut self) -> Result<Findings> {

@@ -94,7 +94,7 @@ impl Driver<'_, '_> {
         }
         let progress = "waiting for a table to be published".into();
         self.session.backfills.desk.set_progress(self.served.id(), Some(progress));
-        self.schedule.note_failure(Instant::now() + PUBLISHING_PAUSE, false);
+        self.schedule.postpone_sync(Instant::now() + PUBLISHING_PAUSE);
         false
     }
 

@@ -19,7 +19,7 @@ use crate::pipeline::load::LoadState;
 use crate::pipeline::session::Session;
 use crate::postgres::{Commits, Connection};
 use crate::sink::Sink;
-use crate::sink::postgres::{Cut, Extent, Open, PostgresSink, Reading, Rules, StreamFacts};
+use crate::sink::postgres::{Cut, Extent, Open, PostgresSink, Reading, StreamFacts};
 use crate::source::tables::{CapturedTable, TableReader};
 use crate::source::{Source, SourceConfig, definitions};
 use crate::stop::StopHandle;
@@ -33,13 +33,13 @@ fn make_tables(
     sink: &mut Open,
     config: &SourceConfig,
     reader: &dyn TableReader,
+    stream: StreamFacts,
     stop: &StopHandle,
     loads: bool,
 ) -> Result<()> {
     let connection = &mut cut::begin(config, stop)?;
     let (place, captured) =
         ((Commits::ask(connection)?.visibility, Lsn::default()), reader.tables(connection)?);
-    let stream = StreamFacts { is_pgoutput: true, rules: Rules::of(config)? };
     let cut = sink.describe(connection, captured, place, stream)?;
     for table in sink.follow(&cut, connection, stop)? {
         if !(loads && cut.members[&table].iter().all(|member| member.is_in_snapshot)) {
@@ -68,7 +68,8 @@ pub fn rehearse(config: &Config, source: &dyn Source, sink: &mut PostgresSink, i
             return Ok(());
         }
         sink.is_rehearsal = true;
-        let make = || make_tables(sink, &config.source, &*reader, &StopHandle::default(), false);
+        let stream = StreamFacts::new(&config.source, source.is_pgoutput())?;
+        let make = || make_tables(sink, &config.source, &*reader, stream, &StopHandle::default(), false);
         match tracing::subscriber::with_default(NoSubscriber::new(), make) {
             Err(error) if may_pass(&error) => Ok(()),
             made => made,
@@ -82,9 +83,9 @@ pub fn rehearse(config: &Config, source: &dyn Source, sink: &mut PostgresSink, i
 impl Driver<'_, '_> {
     /// Makes the tables that the first load leaves out, before the stream brings their changes.
     pub(super) fn make_empty_tables(&mut self) -> Result<()> {
-        let (&Session { config, stop, .. }, reader, loads) =
-            (self.session, self.reader.clone(), self.is_loading());
-        match make_tables(self.sink()?, &config.source, &*reader, stop, loads) {
+        let Session { config, stop, .. } = *self.session;
+        let (reader, stream, loads) = (self.reader.clone(), self.facts.clone(), self.is_loading());
+        match make_tables(self.sink()?, &config.source, &*reader, stream, stop, loads) {
             Err(error) if may_pass(&error) => Err(Error { transient: true, ..error }),
             made => made.and_then(|()| self.commit_anyway()),
         }
@@ -94,7 +95,7 @@ impl Driver<'_, '_> {
         let mut digest = None;
         let locked = self.failures.to_lock();
         // The source's migrations must not queue behind a user of the copy.
-        self.give_way_in_copy(!locked.is_empty())?;
+        self.sink()?.give_way(!locked.is_empty())?;
         let mut error = match self.try_sync(&locked, &mut digest)? {
             Ok(()) => return Ok(()),
             Err(error) => error,
@@ -102,7 +103,7 @@ impl Driver<'_, '_> {
         if self.session.stop.is_requested() || self.sink().is_err() {
             return Err(error);
         }
-        self.give_way_in_copy(false)?;
+        self.sink()?.give_way(false)?;
         // A migration after the snapshot can cause almost any error.
         let mut is_overtaken =
             || Ok::<_, Error>(Some(self.sink()?.source.read(Look::take)?.digest) != digest);
@@ -133,17 +134,12 @@ impl Driver<'_, '_> {
                 .desk
                 .set_progress(self.served.id(), Some(format!("waiting: {}", error.message)));
         }
-        self.schedule.note_failure(Instant::now() + pause, self.failures.is_stuck());
+        self.schedule.postpone_sync(Instant::now() + pause);
         if self.is_loading() { self.commit_anyway() } else { Ok(()) }
     }
 
-    fn give_way_in_copy(&mut self, gives_way: bool) -> Result<()> {
-        let is_new = std::mem::replace(&mut self.gives_way_in_copy, gives_way) != gives_way;
-        if is_new { self.sink()?.give_way(gives_way) } else { Ok(()) }
-    }
-
     fn unlock(&mut self, source: &mut Connection) -> Result<()> {
-        cut::unlock(source).and_then(|()| self.give_way_in_copy(false))
+        cut::unlock(source).and_then(|()| self.sink()?.give_way(false))
     }
 
     /// The outer error is the stream's or a commit's, and ends the session. `digest` is set to the catalog's at the cut.

@@ -19,7 +19,6 @@ mod verify;
 
 use std::time::Duration;
 
-pub use self::hiding::Rules;
 pub use self::rows::{Difference, Reading};
 pub use self::sink::{Ahead, Open, PostgresSink};
 pub use self::source::prepare_reading;
@@ -28,7 +27,7 @@ pub use self::verify::Verifier;
 use super::Destination;
 use super::registry::{SinkConfig, SinkType};
 use crate::error::{Error, Result};
-use crate::postgres::Database;
+use crate::postgres::{Database, Durability};
 
 const PREFIX: &str = "sink.postgres.";
 const DDL: &str = "sink.postgres.ddl";
@@ -56,7 +55,12 @@ pub const TYPE: SinkType = SinkType {
                 "sink.postgres. takes ddl, and what database. takes, such as hostname, dbname and sslmode.",
             ));
         }
-        Ok(Box::new(PostgresConfig { copy, source: common.source.clone(), ddl }))
+        Ok(Box::new(PostgresConfig {
+            copy,
+            source: common.source.clone(),
+            ddl,
+            durability: Durability::default(),
+        }))
     },
 };
 
@@ -74,6 +78,8 @@ struct PostgresConfig {
     copy: Database,
     source: Database,
     ddl: Ddl,
+    /// Set each time that the sink is opened.
+    durability: Durability,
 }
 
 impl SinkConfig for PostgresConfig {

@@ -6,8 +6,9 @@ use postgres_protocol::escape::escape_literal;
 use wal2cdc_core::host::Encoding;
 
 use super::PostgresConfig;
+use super::schema::LOCK_TIMEOUT;
 use crate::error::{Error, INSUFFICIENT_PRIVILEGE, Result};
-use crate::postgres::{Connection, Database, Mode, durable_commits, text_settings};
+use crate::postgres::{Connection, Durability, Mode, text_settings};
 use crate::stop::StopHandle;
 
 /// The server is to notice soon that the relay has gone.
@@ -23,14 +24,14 @@ pub fn of_copy(error: Error) -> Error {
 }
 
 /// Connects to the copy. Triggers and foreign keys are off, as for a subscription, if the role may turn them off.
-pub fn connect(database: &Database) -> Result<Connection> {
+pub fn connect(config: &PostgresConfig) -> Result<Connection> {
     let open = || {
-        let mut connection = Connection::open(database, Mode::Sql)?;
+        let mut connection = Connection::open(&config.copy, Mode::Sql)?;
         connection.disable_timeouts()?;
         connection.execute(&format!(
             "{} {SETTINGS}; {}",
             text_settings("SESSION", Encoding::Utf8),
-            durable_commits(false)
+            config.durability.statement(false)
         ))?;
         match connection.execute("SET session_replication_role = replica") {
             Err(error) if !error.has_sqlstate(INSUFFICIENT_PRIVILEGE) => Err(error),
@@ -95,6 +96,9 @@ pub struct CopySession {
     /// `None` while the thread has it, and after the thread has failed.
     connection: Option<Connection>,
     writing: Option<JoinHandle<(Connection, Result<Unapplied>)>>,
+    durability: Durability,
+    /// Whether all statements give way to a lock, as DDL does.
+    gives_way: bool,
     pub unapplied: Unapplied,
     pub is_in_transaction: bool,
     /// Ends the thread's waits.
@@ -102,12 +106,14 @@ pub struct CopySession {
 }
 
 impl CopySession {
-    pub fn new(mut connection: Connection) -> Self {
+    pub fn new(mut connection: Connection, durability: Durability) -> Self {
         let abort = StopHandle::default();
         connection.interrupt_on(&abort);
         Self {
             connection: Some(connection),
             writing: None,
+            durability,
+            gives_way: false,
             unapplied: Vec::new(),
             is_in_transaction: false,
             abort,
@@ -136,10 +142,19 @@ impl CopySession {
         if !std::mem::replace(&mut self.is_in_transaction, true) {
             // A reload may have changed the server's settings.
             connection
-                .execute(&format!("BEGIN; SET CONSTRAINTS ALL DEFERRED; {}", durable_commits(true)))
+                .execute(&format!("BEGIN; SET CONSTRAINTS ALL DEFERRED; {}", self.durability.statement(true)))
                 .map_err(of_copy)?;
         }
         Ok(connection)
+    }
+
+    /// Has all statements give way to a lock as DDL does, or wait again.
+    pub fn give_way(&mut self, gives_way: bool) -> Result<()> {
+        if std::mem::replace(&mut self.gives_way, gives_way) == gives_way {
+            return Ok(());
+        }
+        let setting = if gives_way { LOCK_TIMEOUT } else { "lock_timeout = 0" };
+        self.transaction()?.execute(&format!("SET {setting}")).map_err(of_copy)
     }
 
     pub fn write_in_background(

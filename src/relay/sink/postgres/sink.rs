@@ -6,14 +6,14 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::PostgresConfig;
-use super::schema::{CopyTable, LOCK_TIMEOUT};
+use super::schema::CopyTable;
 use super::session::{self, CopySession, closed, of_copy};
 use super::source::SourceCatalog;
 use super::state::{self, Checkpoint, CopiedTable, State};
 use super::stream::ChangeBatch;
 use crate::error::Result;
 use crate::lsn::Lsn;
-use crate::postgres::{Connection, Visibility};
+use crate::postgres::{Connection, Durability, Visibility};
 use crate::record::Record;
 use crate::sink::{PositionStore, Sink};
 
@@ -79,13 +79,13 @@ impl PostgresSink {
 
     /// Opens a connection of the caller's own to the copy.
     pub fn connect(&self) -> Result<Connection> {
-        session::connect(&self.config.copy)
+        session::connect(&self.config)
     }
 
     /// Begins a session without fencing another, in a transaction that is left open.
     pub fn begin(&mut self, source_id: &str) -> Result<Option<Vec<u8>>> {
         let (connection, source) = self.connected.take().ok_or_else(closed)?;
-        let mut session = CopySession::new(connection);
+        let mut session = CopySession::new(connection, self.config.durability.clone());
         let read = |connection: &mut Connection| {
             state::install(connection, &self.config)?;
             Ok((State::read(connection, source_id)?, Checkpoint::read(connection, source_id)?))
@@ -122,10 +122,9 @@ impl Open {
         self.session.transaction()?.query_one(sql).map_err(of_copy)?.get(0)
     }
 
-    /// Has all statements give way to a lock as DDL does, or wait again.
+    /// See [`CopySession::give_way`].
     pub fn give_way(&mut self, gives_way: bool) -> Result<()> {
-        let setting = if gives_way { LOCK_TIMEOUT } else { "lock_timeout = 0" };
-        self.session.transaction()?.execute(&format!("SET {setting}")).map_err(of_copy)
+        self.session.give_way(gives_way)
     }
 
     pub fn has_tables(&self) -> bool {
@@ -155,7 +154,9 @@ impl Sink for PostgresSink {
 
     fn open(&mut self) -> Result<()> {
         self.close();
-        let (mut copy, mut source) = (self.connect()?, SourceCatalog::new(self.config.source.clone()));
+        let mut source = SourceCatalog::new(self.config.source.clone());
+        self.config.durability = source.read(Durability::beside)?;
+        let mut copy = self.connect()?;
         source.read(|source| session::check_target(&self.config, source, &mut copy))?;
         self.connected = Some((copy, source));
         Ok(())

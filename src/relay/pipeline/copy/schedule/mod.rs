@@ -46,6 +46,8 @@ pub struct Situation {
     pub is_migrated: bool,
     /// Whether the stream tells of DDL that changes rows.
     pub shows_rewrites: bool,
+    /// Whether syncs keep failing, as while the source has a table locked.
+    pub is_stuck: bool,
 }
 
 /// What a look at the source has found.
@@ -78,8 +80,6 @@ pub struct Schedule {
     has_backlog: bool,
     /// Whether this session has had a sync.
     has_synced: bool,
-    /// Whether syncs keep failing, as while the source has a table locked.
-    is_stuck: bool,
     wanted_since: Option<Instant>,
 }
 
@@ -94,7 +94,6 @@ impl Schedule {
             last_look: None,
             has_backlog: false,
             has_synced: false,
-            is_stuck: false,
             wanted_since: None,
         }
     }
@@ -141,7 +140,7 @@ impl Schedule {
             return Some(Chore::CommitAsStandby);
         }
         // A new column that no row has needed yet may lag only inside a backlog, or while syncs keep failing.
-        let awaits_sync = copy.is_migrated && lag <= NEAR_BYTES && !self.is_stuck;
+        let awaits_sync = copy.is_migrated && lag <= NEAR_BYTES && !copy.is_stuck;
         // Only a look after the last transaction can rule out a rewrite that the stream does not show.
         let may_commit = !awaits_sync && (copy.shows_rewrites || look.is_some());
         ((is_commit_due || ends_backlog) && may_commit).then_some(Chore::Commit)
@@ -192,12 +191,12 @@ impl Schedule {
 
     /// Notes a sync that has succeeded.
     pub fn note_sync(&mut self) {
-        (self.wanted_since, self.is_stuck, self.has_synced) = (None, false, true);
+        (self.wanted_since, self.has_synced) = (None, true);
         self.last_look.get_or_insert_default().has_other_catalog = false;
     }
 
-    pub fn note_failure(&mut self, retry_at: Instant, is_stuck: bool) {
-        (self.sync_at, self.is_stuck) = (retry_at, is_stuck);
+    pub fn postpone_sync(&mut self, until: Instant) {
+        self.sync_at = until;
     }
 
     /// Rests as long as a sync took, so that a table that is due again and again does not tie up the source.

@@ -7,6 +7,7 @@ const QUIET: Situation = Situation {
     call: Call::None,
     is_migrated: false,
     shows_rewrites: true,
+    is_stuck: false,
 };
 const BUSY: Situation = Situation { has_due_news: true, ..QUIET };
 
@@ -87,9 +88,9 @@ fn a_migration_holds_up_commits_near_the_present_unless_syncs_keep_failing() {
     let mut schedule = synced(now);
     assert_eq!(schedule.next(migrated, look(FAR, true), now), Some(Chore::Commit));
     let near = Situation { position: FAR, ..migrated };
+    schedule.postpone_sync(now + LONGEST_REST);
     for (is_stuck, chore) in [(false, None), (true, Some(Chore::Commit))] {
-        schedule.note_failure(now + LONGEST_REST, is_stuck);
-        assert_eq!(schedule.next(near, None, now), chore);
+        assert_eq!(schedule.next(Situation { is_stuck, ..near }, None, now), chore);
     }
     assert_eq!(schedule.next(near, None, now + LONGEST_REST), Some(Chore::Sync));
 }
@@ -115,7 +116,7 @@ fn a_synchronous_standby_commits_between_two_tries_and_during_a_rest() {
     let (now, due) = (Instant::now(), Situation { call: Call::Repair, ..BUSY });
     let awaited = Some(Findings { may_await_relay: true, ..Findings::default() });
     let (mut failed, mut resting) = (synced(now), synced(now));
-    failed.note_failure(now + LONGEST_REST, false);
+    failed.postpone_sync(now + LONGEST_REST);
     resting.rest(LONGEST_REST, now);
     for mut schedule in [failed, resting] {
         assert_eq!(schedule.next(due, look(Lsn(0), false), now), Some(Chore::Commit));
@@ -141,7 +142,7 @@ fn only_a_sync_rules_out_a_rewrite() {
     let now = Instant::now();
     let mut schedule = synced(now);
     assert_eq!(schedule.next(BUSY, look(Lsn(0), true), now), Some(Chore::Sync));
-    schedule.note_failure(now, false);
+    schedule.postpone_sync(now);
     assert_eq!([false, true].map(|shows| schedule.may_lack_rewrite(shows)), [true, false]);
     schedule.note_sync();
     assert!(!schedule.may_lack_rewrite(false));

@@ -49,9 +49,12 @@ pub fn run(connection: &mut Connection, ddl: Ddl, subject: &str, statements: &[S
     if ddl == Ddl::None {
         return refuse_needed(subject, statements);
     }
+    if statements.is_empty() {
+        return Ok(());
+    }
+    let usual = escape_literal(&connection.query_one("SHOW lock_timeout")?.get::<String>(0)?);
     for statement in statements {
         let mut first_error = None;
-        let usual = escape_literal(&connection.query_one("SHOW lock_timeout")?.get::<String>(0)?);
         for sql in &statement.ways {
             let timed = format!("SET LOCAL {LOCK_TIMEOUT}; {sql}; SET LOCAL lock_timeout = {usual}");
             match attempt(connection, |connection| connection.execute(&timed))? {

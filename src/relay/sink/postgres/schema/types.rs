@@ -195,7 +195,7 @@ pub fn add_labels(
             refuse_needed(&subject, &added)?;
             continue;
         }
-        let mut side = connect(&config.copy)?;
+        let mut side = connect(config)?;
         side.execute(&format!("SET {LOCK_TIMEOUT}"))?;
         for sql in added.iter().map(|statement| &statement.ways[0]) {
             match side.execute(sql) {

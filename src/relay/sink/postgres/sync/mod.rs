@@ -16,6 +16,7 @@ use super::state::SCHEMA;
 use crate::error::Result;
 use crate::lsn::Lsn;
 use crate::postgres::{Connection, Visibility};
+use crate::source::SourceConfig;
 use crate::source::definitions::{self, CatalogTable, Members, TableDefinition, Types};
 use crate::source::tables::CapturedTable;
 use crate::stop::StopHandle;
@@ -38,10 +39,14 @@ pub struct Cut {
 #[derive(Clone)]
 pub struct StreamFacts {
     pub is_pgoutput: bool,
-    pub rules: Rules,
+    rules: Rules,
 }
 
 impl StreamFacts {
+    pub fn new(config: &SourceConfig, is_pgoutput: bool) -> Result<Self> {
+        Ok(Self { is_pgoutput, rules: Rules::of(config)? })
+    }
+
     /// Whether it tells of each rewrite. Otherwise a table whose file has changed is compared.
     pub fn shows_rewrites(&self) -> bool {
         !self.is_pgoutput

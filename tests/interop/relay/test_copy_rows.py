@@ -269,6 +269,17 @@ def test_row_security_in_the_copy_is_named_as_the_obstacle(db, copy, new_copy_re
     assert "NO FORCE ROW LEVEL SECURITY" in new_copy_relay(settings={"sink.postgres.user": role}).refusal()
 
 
+def test_row_security_in_the_source_stops_a_comparison(db, new_copy_relay, plugin):
+    role = f"{db.name}_reader"
+    db.sql(f"""CREATE ROLE {role} LOGIN REPLICATION; CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1);
+               ALTER TABLE t OWNER TO {role}; CREATE PUBLICATION mine FOR TABLE t""")
+    settings = {"database.user": role, "publication.name": "mine", "publication.autocreate.mode": "disabled"}
+    relay = new_copy_relay(plugin, settings).loaded()
+    db.sql("ALTER TABLE t ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY")
+    done = relay.command("verify")
+    assert done.returncode == 1 and "Use a role with BYPASSRLS" in done.stdout + done.stderr
+
+
 def test_it_refuses_to_write_into_its_source_or_another_slots_copy(db, new_copy_relay):
     db.sql("CREATE TABLE t (id int PRIMARY KEY)")
     own = new_copy_relay(settings={"sink.postgres.hostname": "127.0.0.1"}, target=db)

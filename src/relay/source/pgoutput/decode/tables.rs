@@ -272,14 +272,18 @@ impl Readable {
 
     fn check_privileges(&self, facts: &TableFacts) -> Result<()> {
         let may_select = |name: String| facts.live().any(|it| it.name == name && it.may_select);
-        if facts.may_use_schema && self.selected(facts).flatten().chain(self.filtered(facts)).all(may_select)
-        {
+        let mut used = self.selected(facts).flatten().chain(self.filtered(facts));
+        let error = if !facts.may_use_schema || !used.all(may_select) {
+            let (table, schema) = (sql_name(&facts.name), escape_identifier(&facts.name.schema));
+            Error::fatal(format!("permission denied for table {}", facts.name)).hint(format!(
+                "Run GRANT USAGE ON SCHEMA {schema} and GRANT SELECT ON {table} to the relay's role."
+            ))
+        } else if facts.has_row_security {
+            Error::fatal(format!("row-level security would hide rows of table {}", facts.name))
+                .hint("Use a role with BYPASSRLS, or leave the table out of the options.")
+        } else {
             return Ok(());
-        }
-        let (table, schema) = (sql_name(&facts.name), escape_identifier(&facts.name.schema));
-        let error = Error::fatal(format!("permission denied for table {}", facts.name)).hint(format!(
-            "Run GRANT USAGE ON SCHEMA {schema} and GRANT SELECT ON {table} to the relay's role."
-        ));
+        };
         Err(Error { sqlstate: Some(INSUFFICIENT_PRIVILEGE.into()), ..error })
     }
 

@@ -36,6 +36,8 @@ pub struct TableFacts {
     /// Changes whenever the rows are written anew.
     pub file: u32,
     pub may_use_schema: bool,
+    /// Whether policies apply to the relay's role.
+    pub has_row_security: bool,
     pub writer: u32,
     /// The transaction that made the table.
     pub creator: u32,
@@ -245,6 +247,7 @@ impl TableQuery<'_> {
              {IS_PARENT} AS is_parent, coalesce((SELECT xmin::text::int8 FROM pg_attribute \
               WHERE (attrelid, attnum) = (c.oid, -1)), 0) AS creator, {NAME_WRITERS}, {} AS mover, \
              relfilenode::int8 AS file, coalesce(has_schema_privilege(n.oid, 'USAGE'), true) AS may_use_schema, \
+             row_security_active(c.oid) AS has_row_security, \
              EXISTS (SELECT FROM pg_constraint WHERE conrelid = c.oid AND conname = '{LOG_TABLE_MARK}') \
              AS is_log_table, {attributes} AS attributes, {indexes} AS indexes, family.* \
              FROM pg_class c {WITH_SCHEMA}, LATERAL (WITH RECURSIVE above (parent, depth, is_first, link_writer) AS ( \

@@ -186,6 +186,16 @@ AWKWARD = {
         "INSERT INTO p VALUES (2)",
     ],
     "enum to table": ["ALTER TABLE t ALTER mood TYPE text; DROP TYPE mood; CREATE TABLE mood (id int PRIMARY KEY)"],
+    "key moved, and its column null": [
+        """ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (b); ALTER TABLE t ALTER id DROP NOT NULL;
+           INSERT INTO t VALUES (NULL, 'x', 100); UPDATE t SET id = NULL WHERE b < 3"""
+    ],
+    "key swapped for a wider one": [
+        "ALTER TABLE t ADD wide bigint; UPDATE t SET wide = id",
+        """ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (wide); ALTER TABLE t RENAME id TO narrow;
+           ALTER TABLE t RENAME wide TO id; ALTER TABLE t ALTER narrow DROP NOT NULL""",
+        "INSERT INTO t (id, a) VALUES (5000000000, 'x'); DELETE FROM t WHERE id = 1",
+    ],
     "generated no more": ["ALTER TABLE u2 ALTER twice DROP EXPRESSION; ALTER TABLE u2 ALTER n TYPE bigint"],
 }
 
@@ -199,6 +209,8 @@ def test_a_backlog_of_awkward_migrations(db, new_copy_relay, plugin, case):
         for step in AWKWARD[case]:
             db.sql(step)
     relay.assert_equal("t", "p", "u", "u2")
+    key = "SELECT pg_get_constraintdef(oid) FROM pg_constraint WHERE conrelid = 't'::regclass AND contype = 'p'"
+    relay.until(lambda: relay.copy.sql(key) == db.sql(key), "the source's key")
 
 
 def test_readers_get_in_while_a_repair_waits_for_the_source(db, copy, new_copy_relay, plugin):

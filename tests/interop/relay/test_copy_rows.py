@@ -240,13 +240,14 @@ def test_rows_that_were_never_the_relays_are_kept_until_a_repair(db, copy, new_c
         "ALTER TABLE t ADD CHECK (v <> 'refused')",
         "ALTER TABLE t ALTER v TYPE varchar(3)",
         "CREATE UNIQUE INDEX ON t (n)",
+        "ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (id, note)",
     ],
 )
 def test_a_refused_row_stops_the_relay_with_the_statement_that_mends_it(db, copy, new_copy_relay, obstacle):
-    db.sql("CREATE TABLE t (id int PRIMARY KEY, n int, v text); INSERT INTO t VALUES (1, 4711, 'a')")
+    db.sql("CREATE TABLE t (id int PRIMARY KEY, n int, v text, note text); INSERT INTO t VALUES (1, 4711, 'a', '')")
     relay = new_copy_relay().loaded()
     copy.sql(obstacle)
-    db.sql("INSERT INTO t VALUES (2, 2, 'b'), (4711, 4711, 'refused')")
+    db.sql("INSERT INTO t VALUES (2, 2, 'b', ''), (4711, 4711, 'refused', NULL)")
     assert relay.wait() == 1
     error = json.loads(relay.log().splitlines()[-1])
     assert "table public.t" in error["message"] and "4711" in error["message"]

@@ -81,7 +81,10 @@ impl Pair<'_> {
         let index = index.filter(|index| !index.is_constraint);
         Some(match (error.sqlstate.as_deref()?, &fields.constraint, &fields.column) {
             ("23502", _, Some(column)) => {
-                format!("ALTER TABLE {name} ALTER {} DROP NOT NULL", quoted(column))
+                let key = table.primary_key().filter(|key| key.columns.contains(column));
+                let first =
+                    key.map_or(String::new(), |key| format!("DROP CONSTRAINT {}, ", quoted(&key.name)));
+                format!("ALTER TABLE {name} {first}ALTER {} DROP NOT NULL", quoted(column))
             }
             ("23514", None, _) if table.is_partitioned() => {
                 let default = quoted(&format!("{}_default", table.short_name));

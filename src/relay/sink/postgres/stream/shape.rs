@@ -78,6 +78,13 @@ fn extend(old: &TableDefinition, relation: &Relation, today: &CatalogTable) -> O
             column.not_null = false;
         }
     }
+    // A key that could hold a null is gone, and in the copy it would keep that column's `NOT NULL` in place.
+    let is_nullable = |number: &i16| new.columns.iter().any(|it| it.number == *number && !it.not_null);
+    for key in [&mut new.primary_key, &mut new.identity_key] {
+        if key.iter().any(is_nullable) {
+            key.clear();
+        }
+    }
     Some(new)
 }
 

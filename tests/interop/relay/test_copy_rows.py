@@ -1,6 +1,7 @@
 """The PostgreSQL sink: values, kinds of change, and tables that the user has made."""
 
 import json
+import re
 
 import pytest
 
@@ -207,6 +208,17 @@ def test_filters_and_masks_apply(db, copy, new_copy_relay, plugin):
     assert copy.value("SELECT to_regclass('other')") is None
     assert "secret" not in copy.run("pg_dump").stdout + relay.log()
     assert relay.command("verify").returncode == 0
+
+
+def test_a_column_that_is_generated_from_a_hidden_one_gets_a_warning(db, new_copy_relay, plugin):
+    db.sql("""CREATE TABLE t (id int PRIMARY KEY, email text, first text GENERATED ALWAYS AS (lower(email)) STORED,
+                              harmless int GENERATED ALWAYS AS (id + 1) STORED)""")
+    relay = new_copy_relay(plugin, {"column.mask.with.3.chars": "public.t.(email|masked)"}).loaded()
+    db.sql("""ALTER TABLE t ADD later text GENERATED ALWAYS AS (upper(email)) STORED,
+                            ADD masked text GENERATED ALWAYS AS (upper(email)) STORED""")
+    warning = r'column \\"(\w+)\\" of table public.t is generated from a hidden column'
+    relay.until(lambda: "later" in re.findall(warning, relay.log()), "the warning")
+    assert set(re.findall(warning, relay.log())) == {"first", "later"}
 
 
 def test_a_table_that_exists_is_used_with_its_own_indexes_and_columns(db, copy, new_copy_relay, plugin):

@@ -4,13 +4,15 @@
 
 use std::rc::Rc;
 
+use tracing::warn;
 use wal2cdc_core::host::NoCancel;
 use wal2cdc_core::options::Settings;
 
 use super::state::CopiedTable;
 use crate::error::{Error, Result};
+use crate::postgres::Connection;
 use crate::source::SourceConfig;
-use crate::source::definitions::{ColumnDefinition, TableDefinition};
+use crate::source::definitions::{CatalogTable, ColumnDefinition, TableDefinition};
 
 /// The file's masks and lists of columns.
 #[derive(Clone)]
@@ -76,6 +78,25 @@ pub fn check(old: &CopiedTable, new: &TableDefinition, rules: &Rules) -> Result<
             })
             .hint("Put the new name in its rule, or remove the rule, and start the relay again."));
         }
+    }
+    Ok(())
+}
+
+/// Warns of the columns in clear that the source computes from hidden ones.
+pub fn warn_of_generated(source: &mut Connection, table: &TableDefinition) -> Result<()> {
+    if table.hidden.is_empty() {
+        return Ok(());
+    }
+    let is_hidden = |number| table.hidden.contains_key(&number);
+    let found = CatalogTable::read(source, [table.oid])?;
+    let attributes = found.values().flat_map(|table| &table.attributes);
+    for attribute in attributes.filter(|it| !is_hidden(it.number) && it.is_generated_from(is_hidden)) {
+        warn!(
+            hint = "If its values tell too much, put it in a rule too.",
+            "column \"{}\" of table {} is generated from a hidden column, and reaches the copy in clear",
+            attribute.name,
+            table.table_name().quoted()
+        );
     }
     Ok(())
 }

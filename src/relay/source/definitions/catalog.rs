@@ -74,7 +74,7 @@ pub struct CatalogTable {
     pub last_number: i16,
     pub(super) primary_key: Option<Vec<i16>>,
     pub(super) identity_key: Option<Vec<i16>>,
-    pub(super) attributes: Vec<LiveAttribute>,
+    pub attributes: Vec<LiveAttribute>,
 }
 
 /// A column that has not been dropped.
@@ -128,12 +128,17 @@ impl LiveAttribute {
         self.expression.clone().filter(|_| self.tree.as_deref().is_some_and(is_portable))
     }
 
+    /// Whether it is generated from a column that `is_meant` picks by its number.
+    pub fn is_generated_from(&self, is_meant: impl Fn(i16) -> bool) -> bool {
+        let tree = self.tree.as_deref().filter(|_| self.is_generated).unwrap_or_default();
+        numbers(tree, ":varattno ").any(|number| is_meant(number as i16))
+    }
+
     pub(super) fn portable_generation(&self, columns: &BTreeSet<i16>) -> Option<u32> {
         let tree = self.tree.as_deref().filter(|tree| self.is_generated && is_portable(tree))?;
-        let is_sent = |number| columns.contains(&(number as i16));
         // The copy's columns have its database's collation.
         let has_own_collation = numbers(tree, ":varcollid ").any(|oid| oid != 0 && oid != DEFAULT_COLLATION);
-        (numbers(tree, ":varattno ").all(is_sent) && !has_own_collation)
+        (!self.is_generated_from(|number| !columns.contains(&number)) && !has_own_collation)
             .then(|| crc32fast::hash(tree.as_bytes()))
     }
 }

@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use postgres_protocol::escape::escape_identifier;
 use tracing::{info, warn};
 
-use super::super::Ddl;
 use super::super::rows::{Pair, Reading};
 use super::super::schema::columns::{self, NewColumns};
 use super::super::schema::names::Names;
 use super::super::schema::{self, CopyTable, Statement, partitions, types};
 use super::super::state::{CopiedTable, State};
+use super::super::{Ddl, hiding};
 use super::{Cut, Extent, StreamFacts};
 use crate::error::Result;
 use crate::postgres::Connection;
@@ -78,6 +78,9 @@ impl SyncStep<'_> {
         let Some(table) = CopyTable::find(self.copy, &new.sql_name())? else {
             return self.state.put_table(self.copy, entry).map(|()| true);
         };
+        if old.definition.columns != new.columns {
+            hiding::warn_of_generated(source, new)?;
+        }
         let mut added = NewColumns {
             generations: self.generations(source, new, Some((&old.definition, &table)))?,
             ..NewColumns::default()
@@ -156,6 +159,7 @@ impl SyncStep<'_> {
         let name = new.sql_name();
         let mut known = self.state.tables.get(&oid).cloned();
         if known.is_none() {
+            hiding::warn_of_generated(source.connection, new)?;
             self.state.check_unclaimed(self.copy, &name)?;
             let predecessor = self
                 .state

@@ -159,11 +159,8 @@ impl Changes {
         match place {
             Some(place) => {
                 let earlier = &mut self.rows[place];
-                let merge = |(new, old)| if new == &Value::Unchanged { old } else { new };
-                let old: Vec<_> = earlier.row.iter().collect();
-                let merged = Values::pack(row.iter().zip(&old).map(merge));
-                (earlier.is_moved, earlier.row) =
-                    (earlier.origin.as_ref().is_some_and(|origin| *origin != key), merged);
+                earlier.row.update(row);
+                earlier.is_moved = earlier.origin.as_ref().is_some_and(|origin| *origin != key);
             }
             None => {
                 let is_moved = from.as_ref().is_some_and(|from| *from != key);

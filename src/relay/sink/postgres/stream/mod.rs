@@ -41,7 +41,6 @@ const MAX_SCANS: u32 = 4;
 pub struct ChangeBatch {
     /// By the text of the table's description.
     mappings: HashMap<Box<str>, Arc<Mapping>>,
-    last: Option<(Box<str>, Arc<Mapping>)>,
     mapping_bytes: usize,
     changes: BTreeMap<u32, Changes>,
     bytes: usize,
@@ -52,7 +51,7 @@ pub struct ChangeBatch {
 
 impl ChangeBatch {
     pub fn forget_mappings(&mut self) {
-        (self.mappings, self.last, self.mapping_bytes) = Default::default();
+        (self.mappings, self.mapping_bytes) = Default::default();
     }
 
     pub fn note_commit(&mut self) {
@@ -131,22 +130,15 @@ impl Open {
 
     /// `None` if the table has become due.
     fn mapping(&mut self, event: &Event) -> Result<Option<Arc<Mapping>>> {
-        if let Some((_, mapping)) = self.batch.last.as_ref().filter(|(text, _)| **text == *event.relation) {
-            return Ok(Some(Arc::clone(mapping)));
+        if let Some(known) = self.batch.mappings.get(event.relation) {
+            return Ok(Some(Arc::clone(known)));
         }
-        let mapping = match self.batch.mappings.get(event.relation) {
-            Some(known) => Arc::clone(known),
-            None => {
-                let Some(mapping) = self.map(&event.describe()?)?.map(Arc::new) else { return Ok(None) };
-                if self.batch.mapping_bytes > MAPPING_BYTES {
-                    self.batch.forget_mappings();
-                }
-                self.batch.mapping_bytes += event.relation.len();
-                self.batch.mappings.insert(event.relation.into(), Arc::clone(&mapping));
-                mapping
-            }
-        };
-        self.batch.last = Some((event.relation.into(), Arc::clone(&mapping)));
+        let Some(mapping) = self.map(&event.describe()?)?.map(Arc::new) else { return Ok(None) };
+        if self.batch.mapping_bytes > MAPPING_BYTES {
+            self.batch.forget_mappings();
+        }
+        self.batch.mapping_bytes += event.relation.len();
+        self.batch.mappings.insert(event.relation.into(), Arc::clone(&mapping));
         Ok(Some(mapping))
     }
 

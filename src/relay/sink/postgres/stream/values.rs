@@ -25,8 +25,26 @@ pub struct Values(Vec<u8>);
 
 impl Values {
     pub fn pack<'v, 'a: 'v>(values: impl Iterator<Item = &'v Value<'a>> + Clone) -> Self {
-        let mut bytes =
-            Vec::with_capacity(values.clone().map(|value| 4 + value.text().map_or(0, <[u8]>::len)).sum());
+        let mut packed = Self::default();
+        packed.append(values);
+        packed
+    }
+
+    /// Takes a later version of the row, and keeps the values that it lacks.
+    pub fn update(&mut self, row: &[Value]) {
+        if row.contains(&Value::Unchanged) {
+            let old: Vec<_> = self.iter().collect();
+            let merge = |(new, old)| if new == &Value::Unchanged { old } else { new };
+            *self = Self::pack(row.iter().zip(&old).map(merge));
+        } else {
+            self.0.clear();
+            self.append(row.iter());
+        }
+    }
+
+    fn append<'v, 'a: 'v>(&mut self, values: impl Iterator<Item = &'v Value<'a>> + Clone) {
+        let bytes = &mut self.0;
+        bytes.reserve_exact(values.clone().map(|value| 4 + value.text().map_or(0, <[u8]>::len)).sum());
         for value in values {
             let length = match value {
                 Value::Null => NULL,
@@ -36,7 +54,6 @@ impl Values {
             bytes.extend(length.to_ne_bytes());
             bytes.extend_from_slice(value.text().unwrap_or_default());
         }
-        Self(bytes)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Value<'_>> {

@@ -139,6 +139,8 @@ SELECT pg_extension_config_dump('wal2cdc._feeds',
     'hidden (a, b, c, d, e, f) '
     'RIGHT JOIN pg_catalog.jsonb_populate_recordset(NULL::wal2cdc._feeds, wal2cdc._dumped_feeds()) dumped ON false');
 GRANT SELECT (format_version) ON wal2cdc._feeds TO PUBLIC;
+-- By these a reporting copy notices a change of its feed's options.
+GRANT SELECT (name, revision) ON wal2cdc._feeds TO PUBLIC;
 
 CREATE OR REPLACE FUNCTION wal2cdc._feed(feed text) RETURNS wal2cdc._feeds
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$

@@ -27,6 +27,8 @@ SELECT pg_extension_config_dump('wal2cdc._feeds',
     'hidden (a, b, c, d, e, f) '
     'RIGHT JOIN pg_catalog.jsonb_populate_recordset(NULL::wal2cdc._feeds, wal2cdc._dumped_feeds()) dumped ON false');
 GRANT SELECT (format_version) ON wal2cdc._feeds TO PUBLIC;
+-- By these a reporting copy notices a change of its feed's options.
+GRANT SELECT (name, revision) ON wal2cdc._feeds TO PUBLIC;
 
 -- Lays changes over stored options and checks the result: {"options": ..., "two_phase": ..., "failover": ...}.
 CREATE FUNCTION wal2cdc._define_feed(stored jsonb, changes jsonb) RETURNS jsonb

@@ -5,15 +5,15 @@
 
 use std::time::Duration;
 
-use super::Driver;
 use super::failures::Families;
+use super::{Driver, sink_of};
 use crate::error::{Error, Result};
 use crate::lsn::Lsn;
 use crate::pipeline::backfill::WATERMARK;
 use crate::pipeline::delivery::Upcoming;
 use crate::postgres::{CommitWait, Commits, Connection, Mode, Visibility, probe};
 use crate::sink::postgres::prepare_reading;
-use crate::source::tables::oid_array;
+use crate::source::tables::{TableReader, oid_array};
 use crate::source::{SourceConfig, definitions};
 use crate::stop::StopHandle;
 
@@ -24,18 +24,23 @@ pub const VISIBLE_WITHIN: Duration = Duration::from_secs(1);
 pub struct Look {
     pub commits: Commits,
     pub end_of_wal: Lsn,
-    /// See [`definitions::digest`].
+    /// See [`digest`].
     pub digest: String,
 }
 
 impl Look {
-    pub fn take(connection: &mut Connection) -> Result<Self> {
+    pub fn take(connection: &mut Connection, reader: &dyn TableReader) -> Result<Self> {
         Ok(Self {
             commits: Commits::ask(connection)?,
             end_of_wal: probe::ask_end_of_wal(connection)?,
-            digest: definitions::digest(connection)?,
+            digest: digest(connection, reader)?,
         })
     }
+}
+
+/// Gives a text that changes with any DDL, and with a feed's options.
+pub fn digest(connection: &mut Connection, reader: &dyn TableReader) -> Result<String> {
+    Ok(format!("{} {}", definitions::digest(connection)?, reader.feed_version(connection)?))
 }
 
 /// Lists the transactions that an earlier session may have delivered, and that wait for a synchronous standby.
@@ -102,6 +107,11 @@ pub fn begin(source: &SourceConfig, stop: &StopHandle) -> Result<Connection> {
 }
 
 impl Driver<'_, '_> {
+    pub(super) fn look_at_source(&mut self) -> Result<Look> {
+        let reader = &*self.reader;
+        sink_of(self.delivery)?.source.read(|source| Look::take(source, reader))
+    }
+
     /// Takes a snapshot that sees all that has been delivered, after locking some tables against migrations.
     pub(super) fn take_snapshot(&mut self, locked: &Families) -> Result<(Connection, Visibility)> {
         let locks = match locked.is_empty() {

@@ -4,6 +4,7 @@
 
 mod cut;
 mod failures;
+mod options;
 mod requests;
 mod schedule;
 mod sync;
@@ -18,6 +19,7 @@ use tracing::warn;
 
 use self::cut::{Look, VISIBLE_WITHIN};
 use self::failures::Failures;
+use self::options::OptionsVersion;
 use self::requests::Served;
 use self::schedule::{Call, Chore, Findings, Schedule, Situation};
 pub use self::sync::rehearse;
@@ -42,6 +44,8 @@ pub struct CopyState {
     /// The digest of the source's catalog at the last sync. Empty if the stream has shown DDL since.
     #[serde(skip_serializing_if = "String::is_empty")]
     catalog: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    options: Option<OptionsVersion>,
 }
 
 impl CopyState {
@@ -112,6 +116,10 @@ impl Driver<'_, '_> {
         self.sink()?.shows_rewrites = self.facts.shows_rewrites();
         self.sink()?.ahead = self.delivery.position().copy.ahead.clone();
         self.sink()?.is_migrated = self.delivery.position().copy.catalog.is_empty();
+        // A commit would pass over the changes of a table that is left out now, before a sync has retired it.
+        let (file, synced) =
+            (self.session.config.source.plugin.checksum(), self.delivery.position().copy.options);
+        self.sink()?.is_behind |= synced.is_some_and(|synced| synced.file != file);
         self.inherited = self.sink()?.source.read(cut::awaiting_standby)?;
         if self.is_loading() && !std::mem::replace(&mut self.delivery.position().copy.is_load_begun, true) {
             self.sink()?.make_due_where(|_| true, "this is a first start");
@@ -234,7 +242,7 @@ impl Driver<'_, '_> {
     /// Also says whether the look may have missed DDL, in a transaction that is not visible yet.
     fn take_look(&mut self) -> Result<(Look, bool)> {
         let began = Instant::now();
-        let look = self.sink()?.source.read(Look::take)?;
+        let look = self.look_at_source()?;
         self.schedule.note_look(began.elapsed(), Instant::now());
         self.delivered.retain(|xid| !look.commits.visibility.sees(*xid));
         let is_blind =

@@ -8,8 +8,9 @@ use tracing::subscriber::NoSubscriber;
 use tracing::{info, warn};
 
 use super::Driver;
-use super::cut::{self, Look};
+use super::cut;
 use super::failures::{Failures, Families};
+use super::options::OptionsVersion;
 use crate::config::Config;
 use crate::error::{Error, LOCK_NOT_AVAILABLE, Result};
 use crate::lsn::Lsn;
@@ -21,7 +22,7 @@ use crate::postgres::{Commits, Connection};
 use crate::sink::Sink;
 use crate::sink::postgres::{Cut, Extent, Open, PostgresSink, Reading, StreamFacts};
 use crate::source::tables::{CapturedTable, TableReader};
-use crate::source::{Source, SourceConfig, definitions};
+use crate::source::{Source, SourceConfig};
 use crate::stop::StopHandle;
 
 /// How often the first load commits the tables that are finished, and how often progress is logged.
@@ -105,8 +106,7 @@ impl Driver<'_, '_> {
         }
         self.sink()?.give_way(false)?;
         // A migration after the snapshot can cause almost any error.
-        let mut is_overtaken =
-            || Ok::<_, Error>(Some(self.sink()?.source.read(Look::take)?.digest) != digest);
+        let mut is_overtaken = || Ok::<_, Error>(Some(self.look_at_source()?.digest) != digest);
         let is_passing = may_pass(&error) || (is_overtaken()? && self.failures.may_be_overtaken());
         if !is_passing {
             // The tables that are loaded need not be loaded again.
@@ -145,18 +145,22 @@ impl Driver<'_, '_> {
     /// The outer error is the stream's or a commit's, and ends the session. `digest` is set to the catalog's at the cut.
     fn try_sync(&mut self, locked: &Families, digest: &mut Option<String>) -> Result<Result<()>> {
         self.gaps.clear();
-        let (mut connection, cut) = match self.describe(locked, digest) {
+        let (mut connection, cut, options) = match self.describe(locked, digest) {
             Ok(described) => described,
             Err(error) => return Ok(Err(error)),
         };
         let may_answer = self.may_answer();
         let is_exact = self.stream_while(cut.until, |xid| cut.visibility.sees(xid))?;
         self.note_gaps()?;
+        if self.delivery.position().copy.options.is_some_and(|synced| options.skips_some_since(synced)) {
+            self.sink()?.make_due_where(|_| true, "the feed's options have changed more than once");
+        }
         let (started, &Session { metrics, stop, .. }) = (Instant::now(), self.session);
         let mut tables = match self.sink()?.follow(&cut, &mut connection, stop) {
             Ok(tables) => tables,
             Err(error) => return Ok(Err(error)),
         };
+        self.delivery.position().copy.options = Some(options);
         // The tables that are locked go first, so that their locks are soon given up.
         tables.sort_by_key(|table| !locked.contains_key(table));
         let mut committed_at = started;
@@ -193,20 +197,38 @@ impl Driver<'_, '_> {
         if may_answer { self.answer(connection, &cut, is_exact).map(Ok) } else { Ok(Ok(())) }
     }
 
-    fn describe(&mut self, locked: &Families, digest: &mut Option<String>) -> Result<(Connection, Cut)> {
+    fn describe(
+        &mut self,
+        locked: &Families,
+        digest: &mut Option<String>,
+    ) -> Result<(Connection, Cut, OptionsVersion)> {
         let (mut connection, visibility) = self.take_snapshot(locked)?;
-        *digest = Some(definitions::digest(&mut connection)?);
+        *digest = Some(cut::digest(&mut connection, &*self.reader)?);
         // A missing privilege should not show only after hours of loading.
         if self.is_loading() && self.failures.is_empty() {
             connection.execute("SAVEPOINT listing")?;
-            self.reader.snapshot_tables(&mut connection)?;
+            self.reader.check_snapshot_tables(&mut connection)?;
             connection.execute("ROLLBACK TO listing; RELEASE listing")?;
         }
         let (captured, until, stream) =
             (self.reader.tables(&mut connection)?, self.write_watermark()?, self.facts.clone());
+        let options = self.listed_options(&mut connection)?;
         let captured = self.keep_published(captured)?;
         let cut = self.sink()?.describe(&mut connection, captured, (visibility, until), stream)?;
-        Ok((connection, cut))
+        Ok((connection, cut, options))
+    }
+
+    /// Gives the options under which the tables have just been listed. They must be the snapshot's: the plugin takes the
+    /// latest, but the stream takes them up only at their place.
+    fn listed_options(&mut self, snapshot: &mut Connection) -> Result<OptionsVersion> {
+        let reader = self.reader.clone();
+        let feed = reader.feed_version(snapshot)?;
+        if self.sink()?.source.read(|source| reader.feed_version(source))? != feed {
+            return Err(Error::transient(
+                "the feed's options were changed while its tables were being listed",
+            ));
+        }
+        Ok(OptionsVersion { file: self.session.config.source.plugin.checksum(), feed })
     }
 
     /// Leaves out the new tables that pgoutput sends nothing of yet, since they would fall behind the others.

@@ -138,6 +138,25 @@ impl TableReader for PluginTables {
         self.list(connection, true)
     }
 
+    fn check_snapshot_tables(&self, connection: &mut Connection) -> Result<()> {
+        Self::new(&self.config, self.extension.clone()).snapshot_tables(connection).map(drop)
+    }
+
+    fn feed_version(&self, connection: &mut Connection) -> Result<u64> {
+        self.options()?;
+        let sql = format!(
+            "SELECT coalesce(max(revision) + 1, 0) FROM wal2cdc._feeds WHERE name = {}",
+            escape_literal(&self.config.slot)
+        );
+        let found = connection.query_one(&sql);
+        found
+            .map_err(|error| Error {
+                transient: error.transient || error.has_sqlstate(LOCK_NOT_AVAILABLE),
+                ..error
+            })?
+            .get(0)
+    }
+
     fn whole_snapshot(&self) -> Option<String> {
         (self.extension.as_deref() == Some(FIRST_RELEASE)).then(|| {
             format!(

@@ -36,6 +36,16 @@ pub trait TableReader: Send + Sync {
         Ok(self.tables(connection)?.into_iter().filter(|table| table.is_in_snapshot).collect())
     }
 
+    /// Fails as `snapshot_tables` would, and leaves later reads free to go by other options.
+    fn check_snapshot_tables(&self, connection: &mut Connection) -> Result<()> {
+        self.snapshot_tables(connection).map(drop)
+    }
+
+    /// Gives a number that grows by one with each change of a feed's stored options, under the connection's snapshot.
+    fn feed_version(&self, _connection: &mut Connection) -> Result<u64> {
+        Ok(0)
+    }
+
     /// Gives the query for a whole first load, a record a row, if the server can neither list tables nor read parts.
     fn whole_snapshot(&self) -> Option<String> {
         None

@@ -36,6 +36,7 @@ pub struct ServerFields {
     pub column: Option<String>,
     pub constraint: Option<String>,
     pub schema: Option<String>,
+    pub table: Option<String>,
     pub domain: Option<String>,
 }
 

@@ -273,6 +273,7 @@ fn server_error(mut fields: ErrorFields) -> Error {
             b'W' => error.fields.get_or_insert_default().context = Some(text),
             b'c' => error.fields.get_or_insert_default().column = Some(text),
             b's' => error.fields.get_or_insert_default().schema = Some(text),
+            b't' => error.fields.get_or_insert_default().table = Some(text),
             b'd' => error.fields.get_or_insert_default().domain = Some(text),
             b'n' => error.fields.get_or_insert_default().constraint = Some(text),
             _ => {}

@@ -246,6 +246,14 @@ def test_rows_that_were_never_the_relays_are_kept_until_a_repair(db, copy, new_c
     relay.assert_equal("t")
 
 
+def assert_mended_by_hint(relay):
+    assert relay.wait() == 1
+    error = json.loads(relay.log().splitlines()[-1])
+    assert "table public.t" in error["message"] and "4711" in error["message"]
+    relay.copy.sql(error["hint"].removeprefix("Run ").split(" in the copy's")[0])
+    relay.start().assert_equal("t")
+
+
 @pytest.mark.parametrize(
     "obstacle",
     [
@@ -260,12 +268,18 @@ def test_a_refused_row_stops_the_relay_with_the_statement_that_mends_it(db, copy
     relay = new_copy_relay().loaded()
     copy.sql(obstacle)
     db.sql("INSERT INTO t VALUES (2, 2, 'b', ''), (4711, 4711, 'refused', NULL)")
-    assert relay.wait() == 1
-    error = json.loads(relay.log().splitlines()[-1])
-    assert "table public.t" in error["message"] and "4711" in error["message"]
-    assert copy.column("SELECT id FROM t") == [1]
-    copy.sql(error["hint"].removeprefix("Run ").split(" in the copy's")[0])
-    relay.start().assert_equal("t")
+    assert relay.wait() == 1 and copy.column("SELECT id FROM t") == [1]
+    assert_mended_by_hint(relay)
+
+
+def test_a_row_that_is_refused_at_the_commit_is_explained_too(db, copy, new_copy_relay):
+    db.sql("CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 1), (2, 2)")
+    role = f"{copy.name}_writer"
+    copy.sql(f"CREATE ROLE {role} LOGIN; ALTER DATABASE {copy.name} OWNER TO {role}")
+    relay = new_copy_relay(settings={"sink.postgres.user": role}).loaded()
+    copy.sql("ALTER TABLE t ADD UNIQUE (n) DEFERRABLE")
+    db.sql("UPDATE t SET n = 4711")
+    assert_mended_by_hint(relay)
 
 
 def test_keys_that_the_copy_rounds_to_one_are_mended_by_the_sources_type(db, copy, new_copy_relay):

@@ -6,6 +6,7 @@ use postgres_protocol::escape::escape_literal;
 use wal2cdc_core::host::Encoding;
 
 use super::PostgresConfig;
+use super::rows::explain_commit;
 use super::schema::LOCK_TIMEOUT;
 use crate::error::{Error, INSUFFICIENT_PRIVILEGE, Result};
 use crate::postgres::{Connection, Durability, Mode, text_settings};
@@ -173,7 +174,7 @@ impl CopySession {
     }
 
     pub fn commit(&mut self) -> Result<()> {
-        self.transaction()?.execute("COMMIT").map_err(of_copy)?;
+        self.transaction()?.execute("COMMIT").map_err(explain_commit)?;
         self.is_in_transaction = false;
         Ok(())
     }

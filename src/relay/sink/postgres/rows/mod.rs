@@ -14,6 +14,7 @@ use tracing::warn;
 
 use self::checksums::Ranges;
 pub use self::differences::Difference;
+pub use self::refusal::explain_commit;
 use super::schema::CopyTable;
 use super::stream::mapping::{Layout, Matching};
 use crate::error::Result;

@@ -1,12 +1,14 @@
 //! Explains why the copy has refused a row: the table, the row, and the statement that mends it.
 
 use postgres_protocol::escape::escape_identifier as quoted;
+use wal2cdc_core::model::TableName;
 
 use super::super::schema::CopyColumn;
 use super::super::session::of_copy;
 use super::Pair;
 use super::differences::STAGE;
 use crate::error::{Error, INSUFFICIENT_PRIVILEGE, LOCK_NOT_AVAILABLE, ServerFields};
+use crate::source::tables::sql_name;
 
 const SHOWN_BYTES: usize = 200;
 
@@ -14,6 +16,24 @@ const SHOWN_BYTES: usize = 200;
 fn line_number(context: &str, table: &str) -> Option<usize> {
     let rest = context.lines().find_map(|line| line.split_once("COPY")?.1.split_once(table))?.1;
     rest.split(|letter: char| !letter.is_ascii_digit()).find(|digits| !digits.is_empty())?.parse().ok()
+}
+
+/// Rewords the error of a commit, at which the deferred constraints are checked.
+pub fn explain_commit(error: Error) -> Error {
+    let Some(ServerFields { schema: Some(schema), table: Some(table), constraint: Some(constraint), .. }) =
+        error.fields.as_deref().cloned().filter(|_| !error.transient)
+    else {
+        return of_copy(error);
+    };
+    let name = TableName { schema, table };
+    Error::fatal(format!("the copy refuses a row of table {}: {}", name.quoted(), error.message)).hint(
+        format!(
+            "Run ALTER TABLE {} DROP CONSTRAINT {}; in the copy's database, or mend the row in the source. \
+         Then start the relay again.",
+            sql_name(&name),
+            quoted(&constraint)
+        ),
+    )
 }
 
 impl Pair<'_> {

@@ -184,7 +184,8 @@ impl Open {
         let changed = || Error::fatal("a migration has changed its columns");
         let found =
             self.source.read_after(self.batch.xid, |source| look_up(source, &old.definition, relation))?;
-        let (new, added, wanted) = found.ok_or_else(changed)?;
+        let (new, mut added, wanted) = found.ok_or_else(changed)?;
+        added.doubt_filled(self.session.transaction()?, &new, copy).map_err(of_copy)?;
         let alteration = columns::alter(&old, &new, copy, &added, self.config.ddl, false);
         if alteration.is_due || !types::only_adds(&self.state.types, &wanted) {
             return Err(changed());

@@ -93,6 +93,7 @@ impl SyncStep<'_> {
                 definitions::fill(source, old.definition.members.keys().copied(), &column.name)?,
             );
         }
+        added.doubt_filled(self.copy, new, &table)?;
         let alteration = columns::alter(&old, new, &table, &added, self.ddl, is_due);
         self.run(new, &alteration.statements)?;
         for column in alteration.kept.iter().filter(|column| !old.kept.contains(column)) {

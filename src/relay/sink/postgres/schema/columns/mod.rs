@@ -11,6 +11,8 @@ use super::super::Ddl;
 use super::super::state::CopiedTable;
 use super::names::spare_name;
 use super::{CopyColumn, CopyTable, Statement, list};
+use crate::error::Result;
+use crate::postgres::Connection;
 use crate::source::definitions::{ColumnDefinition, Fill, TableDefinition};
 
 const TEXT: u32 = 25;
@@ -21,6 +23,29 @@ const VARCHAR: u32 = 1043;
 pub struct NewColumns {
     pub fills: BTreeMap<i16, Fill>,
     pub generations: BTreeMap<i16, String>,
+}
+
+impl NewColumns {
+    /// Forgets the fill of each that the user has made in the copy already, and has values in.
+    pub fn doubt_filled(
+        &mut self,
+        connection: &mut Connection,
+        new: &TableDefinition,
+        copy: &CopyTable,
+    ) -> Result<()> {
+        for (number, fill) in self.fills.iter_mut().filter(|(_, fill)| **fill == Fill::Null) {
+            let Some(column) = new.column(*number).and_then(|it| copy.column(&it.name)) else { continue };
+            let sql = format!(
+                "SELECT FROM {} WHERE {} IS DISTINCT FROM NULL LIMIT 1",
+                copy.rows(),
+                column.sql_name()
+            );
+            if !connection.query(&sql)?.is_empty() {
+                *fill = Fill::Unknown;
+            }
+        }
+        Ok(())
+    }
 }
 
 #[derive(Debug, Default)]
@@ -83,24 +108,25 @@ pub fn tighten(entry: &CopiedTable, copy: &CopyTable) -> Vec<Statement> {
         .filter(is_loose)
         .map(|it| format!("ALTER {} SET NOT NULL", quoted(&it.name)))
         .collect();
-    statements.extend((!loose.is_empty()).then(|| format!("ALTER TABLE {} {}", copy.name, list(loose))));
+    statements.extend(
+        (!loose.is_empty())
+            .then(|| Statement::optional(format!("ALTER TABLE {} {}", copy.name, list(loose)))),
+    );
 
     let lookup = table.names(&table.lookup);
     let serves =
         |columns: &[String]| lookup.is_empty() || columns.first().is_some_and(|first| lookup.contains(first));
-    let mut is_served = lookup.is_empty() || copy.indexes.iter().any(|index| serves(&index.columns));
+    let is_served = lookup.is_empty() || copy.indexes.iter().any(|index| serves(&index.columns));
+    let mut index =
+        (!is_served).then(|| format!("CREATE INDEX ON {} ({})", copy.name, names(table, &table.lookup)));
     if !table.primary_key.is_empty() && copy.primary_key().is_none() && !(entry.is_adopted && is_served) {
-        statements.push(format!(
-            "ALTER TABLE {} ADD PRIMARY KEY ({})",
-            copy.name,
-            names(table, &table.primary_key)
-        ));
-        is_served |= serves(&table.names(&table.primary_key));
+        let key = format!("ALTER TABLE {} ADD PRIMARY KEY ({})", copy.name, names(table, &table.primary_key));
+        // A table that is partitioned by another column cannot have that key.
+        let instead = index.take_if(|_| serves(&table.names(&table.primary_key)));
+        statements.push(instead.into_iter().fold(Statement::optional(key), Statement::or));
     }
-    statements.extend(
-        (!is_served).then(|| format!("CREATE INDEX ON {} ({})", copy.name, names(table, &table.lookup))),
-    );
-    statements.into_iter().map(Statement::optional).collect()
+    statements.extend(index.map(Statement::optional));
+    statements
 }
 
 /// Works out how to alter the copy's table. A column that the user has altered already, or has typed otherwise, is left.
@@ -299,29 +325,29 @@ impl Planner<'_> {
         let is_as_made = present.type_name == old.type_name || old.type_name.contains('.');
         let is_retyped = is_retyped && is_as_made && present.type_name != new.type_name;
         if is_retyped {
-            self.retype(new, keeps_values);
+            self.retype(old, new, keeps_values);
         }
         if old.default != new.default || (is_retyped && new.default.is_some()) {
             self.alteration.statements.push(Statement::optional(self.sql(&set_default(new))));
         }
     }
 
-    /// Values that do not convert are given up, since the table is due.
-    fn retype(&mut self, column: &ColumnDefinition, keeps_values: bool) {
+    /// Values that do not convert are given up, since the table is due. A default that the source lacks is the user's, and
+    /// stays if it can.
+    fn retype(&mut self, old: &ColumnDefinition, column: &ColumnDefinition, keeps_values: bool) {
         let (name, to) = (quoted(&column.name), &column.type_name);
-        let using = |value: &str| format!("ALTER {name} DROP DEFAULT, ALTER {name} TYPE {to} USING {value}");
-        let converted = self.sql(&using(&format!("{name}::text::{to}")));
-        let statement = if keeps_values {
-            Statement::needed(self.sql(&format!("ALTER {name} TYPE {to}"))).or(converted)
-        } else {
-            Statement::needed(converted)
-        };
-        let nulled = self.sql(&format!("ALTER {name} DROP NOT NULL, {}", using("NULL")));
-        let emptied = format!("DELETE FROM {}; {}", self.table, self.sql(&using("NULL")));
-        self.alteration.statements.push(if self.alteration.is_due {
-            statement.or(nulled).or(emptied)
-        } else {
-            statement
+        let (retype, converted) = (format!("ALTER {name} TYPE {to}"), format!("{name}::text::{to}"));
+        let strip = self.sql(&format!("ALTER {name} DROP IDENTITY IF EXISTS, ALTER {name} DROP DEFAULT"));
+        let using = |value: &str| self.sql(&format!("{retype} USING {value}"));
+        let mut ways = Vec::from_iter(match keeps_values {
+            true => Some(self.sql(&retype)),
+            false => old.default.is_none().then(|| using(&converted)),
         });
+        ways.push(format!("{strip}; {}", using(&converted)));
+        if self.alteration.is_due {
+            ways.push(format!("{strip}, ALTER {name} DROP NOT NULL; {}", using("NULL")));
+            ways.push(format!("DELETE FROM {}; {strip}; {}", self.table, using("NULL")));
+        }
+        self.alteration.statements.push(Statement { ways, is_needed: true });
     }
 }

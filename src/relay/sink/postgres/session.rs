@@ -7,7 +7,7 @@ use wal2cdc_core::host::Encoding;
 
 use super::PostgresConfig;
 use super::rows::explain_commit;
-use super::schema::LOCK_TIMEOUT;
+use super::schema::locks::{PATIENCE, lock_timeout};
 use crate::error::{Error, INSUFFICIENT_PRIVILEGE, Result};
 use crate::postgres::{Connection, Durability, Mode, text_settings};
 use crate::stop::StopHandle;
@@ -154,7 +154,7 @@ impl CopySession {
         if std::mem::replace(&mut self.gives_way, gives_way) == gives_way {
             return Ok(());
         }
-        let setting = if gives_way { LOCK_TIMEOUT } else { "lock_timeout = 0" };
+        let setting = if gives_way { lock_timeout(PATIENCE) } else { "lock_timeout = 0".into() };
         self.transaction()?.execute(&format!("SET {setting}")).map_err(of_copy)
     }
 

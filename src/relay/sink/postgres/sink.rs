@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::PostgresConfig;
 use super::schema::CopyTable;
 use super::session::{self, CopySession, closed, of_copy};
 use super::source::SourceCatalog;
 use super::state::{self, Checkpoint, CopiedTable, State};
 use super::stream::ChangeBatch;
+use super::{Ddl, PostgresConfig};
 use crate::error::Result;
 use crate::lsn::Lsn;
 use crate::postgres::{Connection, Durability, Visibility};
@@ -33,6 +33,8 @@ pub struct PostgresSink {
     /// Between `open` and `load`.
     connected: Option<(Connection, SourceCatalog)>,
     open: Option<Open>,
+    /// See [`Open::altered`]. It outlasts a session that has been rolled back.
+    altered: BTreeSet<u32>,
 }
 
 /// The sink during one session of the pipeline.
@@ -44,6 +46,10 @@ pub struct Open {
     /// The copy's tables that have been looked up since the last sync.
     pub(super) tables: HashMap<u32, Arc<CopyTable>>,
     pub(super) due: BTreeSet<u32>,
+    /// The tables that need DDL before the next commit, as far as is known. They are locked together.
+    pub(super) altered: BTreeSet<u32>,
+    /// Whether those have been asked for since the last commit. A session's first commits may come before that.
+    has_begun_ddl: bool,
     /// Another relay's own tables, where the source is a copy itself.
     pub(super) ignored: HashSet<u32>,
     /// Whether the transaction is to be rolled back, so that nothing may be done outside it.
@@ -60,7 +66,7 @@ pub struct Open {
 
 impl PostgresSink {
     pub(super) fn new(config: PostgresConfig) -> Self {
-        Self { config, connected: None, open: None }
+        Self { config, connected: None, open: None, altered: BTreeSet::new() }
     }
 
     /// Gives the sink's session, unless it has lost its connection.
@@ -74,7 +80,8 @@ impl PostgresSink {
 
     /// Rolls back what is not committed.
     pub fn close(&mut self) {
-        (self.connected, self.open) = (None, None);
+        self.connected = None;
+        self.altered.extend(self.open.take().into_iter().flat_map(|open| open.altered));
     }
 
     /// Opens a connection of the caller's own to the copy.
@@ -99,6 +106,8 @@ impl PostgresSink {
             batch: ChangeBatch::default(),
             tables: HashMap::new(),
             due: due.unwrap_or_default(),
+            altered: std::mem::take(&mut self.altered),
+            has_begun_ddl: false,
             ignored: HashSet::new(),
             is_rehearsal: false,
             shows_rewrites: false,
@@ -125,6 +134,14 @@ impl Open {
     /// See [`CopySession::give_way`].
     pub fn give_way(&mut self, gives_way: bool) -> Result<()> {
         self.session.give_way(gives_way)
+    }
+
+    /// Notes tables that need DDL, and names all that are to be locked before it.
+    pub(super) fn begin_ddl(&mut self, tables: impl IntoIterator<Item = u32>) -> Vec<String> {
+        self.altered.extend(tables.into_iter().filter(|_| self.config.ddl != Ddl::None));
+        self.has_begun_ddl = true;
+        let entries = self.altered.iter().filter_map(|oid| self.state.tables.get(oid));
+        entries.map(|entry| entry.definition.sql_name()).collect()
     }
 
     pub fn has_tables(&self) -> bool {
@@ -190,6 +207,9 @@ impl PositionStore for PostgresSink {
         let open = self.session()?;
         open.state.save_position(open.session.transaction()?, position, &open.due).map_err(of_copy)?;
         open.batch.note_commit();
+        if std::mem::take(&mut open.has_begun_ddl) {
+            open.altered.clear();
+        }
         open.session.commit()
     }
 }

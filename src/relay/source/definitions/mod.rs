@@ -89,6 +89,16 @@ impl TableDefinition {
         numbers.iter().filter_map(|number| self.column(*number)).map(|column| column.name.clone()).collect()
     }
 
+    /// Whether one `CREATE TABLE` would do for both.
+    pub fn is_declared_like(&self, other: &Self) -> bool {
+        fn declare(it: &ColumnDefinition) -> impl PartialEq {
+            (&it.name, &it.type_name, it.not_null, &it.default, it.generation)
+        }
+        self.table_name() == other.table_name()
+            && self.names(&self.primary_key) == other.names(&other.primary_key)
+            && self.columns.iter().map(declare).eq(other.columns.iter().map(declare))
+    }
+
     /// The types that the copy needs for it.
     pub fn type_oids(&self) -> impl Iterator<Item = u32> {
         self.columns.iter().filter(|column| !column.is_text).map(|column| column.type_oid)

@@ -1,14 +1,15 @@
 //! Makes and alters the copy's tables and types.
 //!
 //! `columns` and `types` work out statements from the stored definition, the new one and what the copy's `table` has.
-//! `names` renames and retires tables. `statement` runs them as `sink.postgres.ddl` allows.
+//! `names` renames and retires tables. `statement` runs them as `sink.postgres.ddl` allows, under `locks`.
 
 pub mod columns;
+pub mod locks;
 pub mod names;
 pub mod partitions;
 mod statement;
 mod table;
 pub mod types;
 
-pub use self::statement::{LOCK_TIMEOUT, Statement, run};
+pub use self::statement::{Statement, run};
 pub use self::table::{CopyColumn, CopyTable, list};

@@ -5,11 +5,9 @@ use tracing::{info, warn};
 
 use super::super::Ddl;
 use super::super::session::attempt;
+use super::locks::{in_use, lock_timeout, patience, usual_timeout};
 use crate::error::{Error, INSUFFICIENT_PRIVILEGE, LOCK_NOT_AVAILABLE, Result};
 use crate::postgres::Connection;
-
-/// Readers queue behind DDL that waits, so it gives way and is tried again.
-pub const LOCK_TIMEOUT: &str = "lock_timeout = '500ms'";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Statement {
@@ -52,11 +50,12 @@ pub fn run(connection: &mut Connection, ddl: Ddl, subject: &str, statements: &[S
     if statements.is_empty() {
         return Ok(());
     }
-    let usual = escape_literal(&connection.query_one("SHOW lock_timeout")?.get::<String>(0)?);
+    let usual = usual_timeout(connection)?;
     for statement in statements {
         let mut first_error = None;
         for sql in &statement.ways {
-            let timed = format!("SET LOCAL {LOCK_TIMEOUT}; {sql}; SET LOCAL lock_timeout = {usual}");
+            let timed =
+                format!("SET LOCAL {}; {sql}; SET LOCAL {usual}", lock_timeout(patience(connection)?));
             match attempt(connection, |connection| connection.execute(&timed))? {
                 Ok(()) => {
                     info!("the copy: {sql}");
@@ -90,9 +89,7 @@ pub(super) fn refuse_needed(subject: &str, statements: &[Statement]) -> Result<(
 
 pub(super) fn explain(subject: &str, sql: &str, error: Error) -> Error {
     if error.has_sqlstate(LOCK_NOT_AVAILABLE) {
-        return Error::transient(format!(
-            "the copy's {subject} must be altered, and another session is using it"
-        ));
+        return in_use(subject);
     }
     let message = format!("the copy cannot follow {subject}: {}", error.message);
     let hint = match error.sqlstate.as_deref() {

@@ -8,8 +8,9 @@ use tracing::info;
 use super::super::session::{CopySession, connect};
 use super::super::state::State;
 use super::super::{Ddl, PostgresConfig};
+use super::locks::{PATIENCE, in_use, lock_timeout};
 use super::names::spare_name;
-use super::statement::{LOCK_TIMEOUT, explain, refuse_needed};
+use super::statement::{explain, refuse_needed};
 use super::{Statement, list, run};
 use crate::error::{Error, Result};
 use crate::postgres::Connection;
@@ -196,13 +197,15 @@ pub fn add_labels(
             continue;
         }
         let mut side = connect(config)?;
-        side.execute(&format!("SET {LOCK_TIMEOUT}"))?;
+        side.execute(&format!("SET {}", lock_timeout(PATIENCE)))?;
         for sql in added.iter().map(|statement| &statement.ways[0]) {
             match side.execute(sql) {
                 Ok(()) => info!("the copy: {sql}"),
-                // A lock, or a type, schema or label that is not committed yet.
+                // A lock, a type, schema or label that is not committed yet, or a label that another relay has added.
                 Err(error)
-                    if ["55P03", "42704", "3F000", "22023"].iter().any(|code| error.has_sqlstate(code)) =>
+                    if ["55P03", "42704", "3F000", "22023", "42710"]
+                        .iter()
+                        .any(|code| error.has_sqlstate(code)) =>
                 {
                     session.abandon();
                     return Err(Error::transient(format!(
@@ -243,6 +246,15 @@ fn move_aside(
     state.put_type(connection, old)
 }
 
+/// Keeps other relays from a type until the commit. Their tables may use it too, and they would do the same to it.
+fn claim(connection: &mut Connection, definition: &TypeDefinition) -> Result<()> {
+    let (sql, name) = ("SELECT pg_try_advisory_xact_lock(2003921459, hashtext($1))", sql_name(definition));
+    match connection.query_with(sql, &[Some(&name)])?[0].get(0)? {
+        true => Ok(()),
+        false => Err(in_use(&format!("type {name}"))),
+    }
+}
+
 /// Does all but add labels. The row types of the tables that `is_copied` are those tables' own.
 pub fn follow(
     connection: &mut Connection,
@@ -258,6 +270,7 @@ pub fn follow(
     };
     let mut changed = with_parts(wanted, wanted.keys().copied());
     changed.retain(|new| state.types.get(&new.oid) != Some(new));
+    changed.iter().try_for_each(|new| claim(connection, new))?;
     // Each that must leave its name gets a spare one first.
     let taken: BTreeSet<_> = changed.iter().map(|new| sql_name(new)).collect();
     let must_move = |old: &&TypeDefinition| match wanted.get(&old.oid) {

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use wal2cdc_core::plan::{Relation, RelationColumn};
 
 use super::super::schema::columns::{self, NewColumns, keeps_text};
+use super::super::schema::locks::lock_together;
 use super::super::schema::{self, CopyTable, types};
 use super::super::session::{attempt, of_copy};
 use super::super::sink::Open;
@@ -192,8 +193,10 @@ impl Open {
         }
         self.add_types(&wanted)?;
         let (entry, ddl) = (CopiedTable { definition: new, kept: alteration.kept, ..old }, self.config.ddl);
+        let locked = self.begin_ddl((!alteration.statements.is_empty()).then_some(relation.owner));
         let connection = self.session.transaction()?;
         let alter = |connection: &mut _| {
+            lock_together(connection, &locked)?;
             schema::run(connection, ddl, &format!("table {}", copy.name), &alteration.statements)
         };
         attempt(connection, alter).map_err(of_copy)??;

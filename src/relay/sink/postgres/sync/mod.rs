@@ -4,15 +4,17 @@
 
 mod step;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use self::step::{SyncStep, is_settled};
+use super::Ddl;
 use super::hiding::{self, Rules};
 use super::rows::Reading;
+use super::schema::locks::lock_together;
 use super::schema::types;
 use super::session::{attempt, of_copy};
 use super::sink::{Ahead, Open};
-use super::state::SCHEMA;
+use super::state::{CopiedTable, SCHEMA};
 use crate::error::Result;
 use crate::lsn::Lsn;
 use crate::postgres::{Connection, Visibility};
@@ -118,8 +120,12 @@ impl Open {
             if !self.is_rehearsal {
                 types::add_labels(&self.config, &mut self.session, &self.state.types, &cut.types)?;
             }
-            let due = self.due.clone();
-            for table in self.step(cut, stop, |step| step.follow(cut, source, &due))? {
+            let (due, locked) = (self.due.clone(), self.begin_ddl(self.in_need_of_ddl(cut)));
+            let follow = |step: &mut SyncStep| {
+                lock_together(step.copy, &locked)?;
+                step.follow(cut, source, &due)
+            };
+            for table in self.step(cut, stop, follow)? {
                 self.make_due(table, "a migration may have changed its rows");
             }
         }
@@ -127,6 +133,20 @@ impl Open {
         let pending =
             cut.tables.keys().filter(|table| self.due.contains(table) || self.state.live(**table).is_none());
         Ok(pending.copied().collect())
+    }
+
+    /// Lists the copy's tables that are to be dropped, renamed or altered, also for the sake of a successor.
+    fn in_need_of_ddl(&self, cut: &Cut) -> Vec<u32> {
+        let new = cut.tables.values().filter(|table| !self.state.tables.contains_key(&table.oid));
+        let successors: HashMap<_, _> = new.map(|table| ((&table.schema, &table.name), table)).collect();
+        let needs_ddl = |entry: &&CopiedTable| {
+            let old = &entry.definition;
+            match cut.tables.get(&old.oid).or_else(|| successors.get(&(&old.schema, &old.name)).copied()) {
+                Some(new) => !old.is_declared_like(new),
+                None => self.config.ddl == Ddl::All && !entry.is_retired,
+            }
+        };
+        self.state.tables.values().filter(needs_ddl).map(|entry| entry.definition.oid).collect()
     }
 
     /// Whether the copy follows a table under the name that this one's rows have.

@@ -152,7 +152,7 @@ impl SyncStep<'_> {
 
     fn tighten(&mut self, entry: &CopiedTable) -> Result<()> {
         let table = CopyTable::get(self.copy, &entry.definition.sql_name())?;
-        self.run(&entry.definition, &columns::tighten(entry, &table))
+        self.run(&entry.definition, &schema::tighten(entry, &table))
     }
 
     pub fn sync_table(&mut self, cut: &Cut, oid: u32, extent: Extent, source: &mut Reading) -> Result<u64> {
@@ -187,7 +187,7 @@ impl SyncStep<'_> {
             self.alter(old, new, source.connection, true)?;
         } else {
             let mut statements = Vec::from_iter(Statement::for_schema(self.copy, &new.schema)?);
-            statements.extend(columns::create(
+            statements.extend(schema::create(
                 new,
                 &self.generations(source.connection, new, None)?,
                 self.ddl,

@@ -59,6 +59,23 @@ fn a_new_column_needs_no_reload_if_its_fill_is_known_and_unmasked() {
 }
 
 #[test]
+fn another_type_drops_only_a_default_that_the_source_has_given() {
+    let typed = |type_oid, name: &str, default: Option<&str>| {
+        [ColumnDefinition {
+            type_oid,
+            type_name: name.into(),
+            default: default.map(Into::into),
+            ..column(1, "a")
+        }]
+    };
+    let first = |default| {
+        plan(&typed(23, "int", default), &typed(20, "bigint", None), Fill::Null, Ddl::Safe).0.remove(0)
+    };
+    assert_eq!(first(None), "ALTER a TYPE bigint USING a::text::bigint");
+    assert!(first(Some("1")).contains("DROP DEFAULT"));
+}
+
+#[test]
 fn a_longer_type_keeps_the_rows_and_another_one_does_not() {
     let typed =
         |type_oid, name: &str| [ColumnDefinition { type_oid, type_name: name.into(), ..column(1, "a") }];

@@ -1,8 +1,10 @@
 """A relay into a PostgreSQL copy, and a comparison that does not use `verify`."""
 
 import subprocess
+import threading
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -24,6 +26,25 @@ def copy_settings(copy: Database) -> dict[str, object]:
 def rows(session: Session, table: str, names: list[str]) -> Counter[str]:
     listed = ", ".join(map(session.quote, names))
     return Counter(session.column(f"SELECT ROW({listed})::text FROM {table}"))
+
+
+@contextmanager
+def looping(*jobs: Callable[[], object], pause: float) -> Iterator[None]:
+    """Runs each job again and again in a thread. The block fails if a job has."""
+    stopping = threading.Event()
+
+    def run(job: Callable[[], object]) -> None:
+        while not stopping.wait(pause):
+            job()
+
+    with ThreadPoolExecutor(len(jobs)) as pool:
+        running = [pool.submit(run, job) for job in jobs]
+        try:
+            yield
+        finally:
+            stopping.set()
+            for job in running:
+                job.result()
 
 
 class CopyRelay(Relay):

@@ -1,11 +1,11 @@
 """The PostgreSQL sink under kills: exactly once, and only whole transactions."""
 
-import contextlib
 import random
-import threading
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import psycopg2
+
+from interop.relay.copies import looping
 
 BANK = """
     CREATE TABLE checking (id int PRIMARY KEY, balance int); CREATE TABLE savings (LIKE checking INCLUDING ALL);
@@ -16,28 +16,18 @@ TOTALS = """SELECT (SELECT sum(balance) FROM checking) + (SELECT sum(balance) FR
                    (SELECT sum(balance) FROM checking) + (SELECT coalesce(sum(amount), 0) FROM ledger)"""
 
 
-@contextlib.contextmanager
 def repeating(*jobs):
     """Runs each job again and again in a thread. A server that is away is no failure."""
-    stopping = threading.Event()
 
     def run(job):
-        while not stopping.wait(0.003):
-            try:
-                job()
-            except psycopg2.Error as error:
-                # A lost connection has no SQLSTATE.
-                if error.pgcode and not isinstance(error, psycopg2.OperationalError):
-                    raise
-
-    with ThreadPoolExecutor() as pool:
-        running = [pool.submit(run, job) for job in jobs]
         try:
-            yield
-        finally:
-            stopping.set()
-            for job in running:
-                job.result()
+            job()
+        except psycopg2.Error as error:
+            # A lost connection has no SQLSTATE.
+            if error.pgcode and not isinstance(error, psycopg2.OperationalError):
+                raise
+
+    return looping(*(partial(run, job) for job in jobs), pause=0.003)
 
 
 def transfers(db, seed):

@@ -1,10 +1,11 @@
 """The copy's repairs while migrations keep overtaking them."""
 
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from threading import Event
+from functools import partial
+from itertools import count
 
 import pytest
+
+from interop.relay.copies import looping
 
 VERSION = "SELECT n FROM version"
 # A comparison makes temporary tables in the copy. This makes it as slow as that of a large table.
@@ -22,27 +23,15 @@ def create_tables(db, roots):
                    CREATE TABLE {root}1 PARTITION OF {root} FOR VALUES IN (1); INSERT INTO {root} VALUES (0), (1)""")
 
 
-@contextmanager
 def rolling_partitions(db, roots):
     """Keeps replacing a partition of each table."""
-    is_done = Event()
 
-    def maintain(root):
-        with db.connect() as session:
-            number = 1
-            while not is_done.wait(0.1):
-                number += 1
-                session.sql(f"""CREATE TABLE {root}{number} PARTITION OF {root} FOR VALUES IN ({number});
-                                INSERT INTO {root} VALUES ({number}); DROP TABLE {root}{number - 1}""")
+    def replace(session, root, numbers):
+        number = next(numbers)
+        session.sql(f"""CREATE TABLE {root}{number} PARTITION OF {root} FOR VALUES IN ({number});
+                        INSERT INTO {root} VALUES ({number}); DROP TABLE {root}{number - 1}""")
 
-    with ThreadPoolExecutor() as threads:
-        running = [threads.submit(maintain, root) for root in roots]
-        try:
-            yield
-        finally:
-            is_done.set()
-        for maintenance in running:
-            maintenance.result()
+    return looping(*(partial(replace, db.connect(), root, count(2)) for root in roots), pause=0.1)
 
 
 @pytest.mark.parametrize(("plugin", "is_granted_columns"), [("wal2cdc", True), ("pgoutput", False)])

@@ -1,12 +1,13 @@
 """A copy's migrations beside its readers, its owner's own DDL and another relay."""
 
-import threading
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+import json
+import re
+from functools import partial
 
 import pytest
 
 from harness import wait_until
+from interop.relay.copies import looping
 
 PAIR = """CREATE TABLE a (id int PRIMARY KEY, v int); INSERT INTO a SELECT g, g FROM generate_series(1, 20000) g;
           CREATE TABLE b (id int PRIMARY KEY, v int); INSERT INTO b VALUES (1, 1)"""
@@ -17,24 +18,9 @@ OF_BOTH = {
 }
 
 
-@contextmanager
 def reading(copy, *joins):
-    """Runs each join again and again. The block fails if one has."""
-    done = threading.Event()
-
-    def read(join):
-        with copy.connect() as session:
-            while not done.wait(0.01):
-                session.sql(f"SELECT count(*) FROM {join} USING (id) WHERE id < 5")
-
-    with ThreadPoolExecutor() as pool:
-        readers = [pool.submit(read, join) for join in joins]
-        try:
-            yield
-        finally:
-            done.set()
-        for reader in readers:
-            reader.result()
+    query = "SELECT count(*) FROM {} USING (id) WHERE id < 5".format
+    return looping(*(partial(copy.connect().sql, query(join)) for join in joins), pause=0.01)
 
 
 @pytest.mark.parametrize("migration", OF_BOTH)

@@ -41,7 +41,9 @@ pub fn patience(connection: &mut Connection) -> Result<Duration> {
 }
 
 pub fn in_use(subject: &str) -> Error {
-    Error::transient(format!("the copy's {subject} must be altered, and another session is using it"))
+    Error::transient(format!("the copy's {subject} must be altered, and another session is using it")).hint(
+        "The relay tries again. If this lasts, pause the readers of the migration's tables for a moment.",
+    )
 }
 
 /// Locks all these tables against readers, or none. Those that are missing or not the role's are left to their DDL.

@@ -140,7 +140,11 @@ impl Pair<'_> {
         let retyped = pairs.filter(|(wanted, found)| wanted.type_name != found.type_name && is_meant(found));
         let statements = retyped.map(|(wanted, found)| {
             let (table, column, to) = (&self.layout.table.name, found.sql_name(), &wanted.type_name);
-            format!("ALTER TABLE {table} ALTER {column} TYPE {to} USING {column}::text::{to}")
+            let retype = format!("ALTER TABLE {table} ALTER {column} TYPE {to} USING {column}::text::{to}");
+            match found.has_sequence && !["smallint", "integer", "bigint"].contains(&to.as_str()) {
+                true => format!("ALTER TABLE {table} ALTER {column} DROP IDENTITY; {retype}"),
+                false => retype,
+            }
         });
         statements.reduce(|all, next| format!("{all}; {next}"))
     }

@@ -23,6 +23,9 @@ const TABLE: &str = "
                            (SELECT typtype = 'e' FROM pg_type WHERE oid = base) AS is_enum,
                            attnotnull AS not_null, atthasdef AS has_default,
                            attgenerated <> '' AS is_generated, attidentity = 'a' AS is_identity,
+                           attidentity <> '' AS has_sequence,
+                           (SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef
+                            WHERE (adrelid, adnum) = (attrelid, attnum) AND attgenerated <> '') AS generation,
                            coalesce((SELECT oprnamespace::regnamespace::text FROM pg_operator
                                      WHERE (oprname, oprleft, oprright) = ('=', base, base) ORDER BY oid LIMIT 1),
                                     'pg_catalog') AS operator_schema
@@ -76,6 +79,10 @@ pub struct CopyColumn {
     pub is_generated: bool,
     /// Whether an `UPDATE` may not set it.
     pub is_identity: bool,
+    /// Whether it is an identity column of either kind.
+    pub has_sequence: bool,
+    /// Its expression, if it is generated.
+    pub generation: Option<String>,
     pub operator_schema: String,
 }
 

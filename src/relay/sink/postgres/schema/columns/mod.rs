@@ -103,6 +103,10 @@ pub fn alter(
     });
     for (old, column) in pairs {
         let (fill, generation) = (added.fills.get(&column.number), added.generations.get(&column.number));
+        if ddl == Ddl::None {
+            let former = old.or_else(|| was.columns.iter().find(|it| it.name == column.name));
+            planner.ask_for_generation(former, column, generation);
+        }
         match (old, planner.present.get(&column.name).copied()) {
             (Some(old), Some(present)) => planner.change(old, column, present, generation),
             (None, Some(_)) => {
@@ -263,6 +267,27 @@ impl Planner<'_> {
         }
         if old.default != new.default || (is_retyped && new.default.is_some()) {
             self.alteration.statements.push(Statement::optional(self.sql(&set_default(new))));
+        }
+    }
+
+    /// Under `none`, asks for a change of a column that the copy still computes as the source once did. No row would be
+    /// refused for it.
+    fn ask_for_generation(
+        &mut self,
+        old: Option<&ColumnDefinition>,
+        new: &ColumnDefinition,
+        generation: Option<&String>,
+    ) {
+        if !old.is_some_and(|old| old.generation.is_some() && old.generation != new.generation) {
+            return;
+        }
+        self.alteration.is_due = true;
+        let (name, present) =
+            (quoted(&new.name), self.present.get(&new.name).and_then(|it| it.generation.as_ref()));
+        match generation {
+            _ if present.is_none() || present == generation => {}
+            Some(_) => self.push(format!("DROP {name}, ADD {}", declare(new, generation))),
+            None => self.push(format!("ALTER {name} DROP EXPRESSION")),
         }
     }
 

@@ -214,6 +214,18 @@ impl Connection {
         }
     }
 
+    /// Reads on without waiting, up to the size of one read. TLS gives a single record at a time, and a small window little
+    /// more. A failure is left to the next `fill`.
+    pub(super) fn fill_up(&mut self) -> Result<()> {
+        self.transport.socket().set_nonblocking(true).map_err(lost)?;
+        while self.input.len() < READ_BYTES
+            && let Ok(count @ 1..) = self.transport.read(&mut self.scratch)
+        {
+            self.input.extend_from_slice(&self.scratch[..count]);
+        }
+        self.transport.socket().set_nonblocking(false).map_err(lost)
+    }
+
     pub(super) fn channel_binding(&self) -> Option<Vec<u8>> {
         self.transport.channel_binding()
     }

@@ -198,6 +198,7 @@ impl Reader {
 
     fn read(&mut self, messages: &mut Vec<WalMessage>) -> Result<()> {
         self.connection.fill()?;
+        self.connection.fill_up()?;
         while let Some(message) = self.connection.buffered()? {
             match message {
                 Message::CopyData(body) => messages.extend(self.decode(body.into_bytes())?),

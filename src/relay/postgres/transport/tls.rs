@@ -22,6 +22,8 @@ pub fn handshake(database: &Database, host: &Host, socket: Socket) -> Result<Ssl
     let mut builder = SslConnector::builder(SslMethod::tls_client()).map_err(unusable("TLS"))?;
     builder.set_min_proto_version(Some(security.oldest_version)).map_err(unusable("TLS"))?;
     builder.set_max_proto_version(security.newest_version).map_err(unusable("TLS"))?;
+    // Each message of a stream is a record, which would otherwise cost two system calls.
+    builder.set_read_ahead(true);
     let verifies = choose_roots(&mut builder, database)?;
     present_certificate(&mut builder, security)?;
     let session = builder.build().configure().map_err(unusable("TLS"))?;

@@ -226,6 +226,10 @@ impl Connection {
         self.transport.socket().set_nonblocking(false).map_err(lost)
     }
 
+    pub(super) fn has_small_window(&self) -> bool {
+        super::gathering::has_small_window(&self.database, &self.place)
+    }
+
     pub(super) fn channel_binding(&self) -> Option<Vec<u8>> {
         self.transport.channel_binding()
     }

@@ -34,6 +34,8 @@ pub struct Database {
     pub(super) options: Option<String>,
     /// The start of the settings' names, for messages.
     pub(super) prefix: &'static str,
+    /// Whether its stream has a message for each change, as pgoutput's does.
+    pub has_small_messages: bool,
     session: Arc<Mutex<SessionPlace>>,
 }
 
@@ -73,6 +75,7 @@ impl Database {
         let timeout = parameters.get("connect_timeout").map(seconds).transpose()?.filter(|limit| *limit > 0);
         Ok(Self {
             user,
+            has_small_messages: false,
             name: name.text.clone(),
             target: Target::read(&parameters)?,
             password: Password::read(&parameters),

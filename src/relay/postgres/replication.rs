@@ -160,7 +160,8 @@ impl Reader {
     }
 
     fn serve(&mut self, queue: &Sender<Vec<WalMessage>>) -> Result<()> {
-        let (mut waiting, mut gathering) = (Vec::new(), Gathering::new(Instant::now()));
+        let (mut waiting, mut gathering) =
+            (Vec::new(), Gathering::new(self.connection.has_small_window(), Instant::now()));
         while !self.shared.closing.load(Ordering::SeqCst) {
             if waiting.is_empty()
                 && let Err(error) = self.read(&mut waiting)

@@ -13,7 +13,9 @@ use postgres_protocol::message::frontend;
 use socket2::{Domain, SockAddr, Socket, TcpKeepalive, Type};
 
 pub use self::tls::late_refusal;
+use super::Mode;
 use super::database::{Database, Host, Place, SslMode};
+use super::gathering;
 use crate::error::{Error, Result};
 
 const DEAD_PEER_TIMEOUT: Duration = Duration::from_secs(60);
@@ -80,10 +82,14 @@ impl Transport {
 }
 
 /// Opens the socket, whose reads then wait as long as connecting may.
-pub fn connect(database: &Database, place: &Place) -> Result<Socket> {
+pub fn connect(database: &Database, place: &Place, mode: Mode) -> Result<Socket> {
     let timeout = database.connect_timeout;
     let socket = match place.address {
-        Some(address) => open_tcp(address.into(), timeout),
+        Some(address) => open_tcp(
+            address.into(),
+            timeout,
+            mode == Mode::Replication && gathering::has_small_window(database, place),
+        ),
         None => open_unix(&place.host),
     };
     socket.and_then(|socket| socket.set_read_timeout(Some(timeout)).map(|()| socket)).map_err(|cause| {
@@ -110,8 +116,12 @@ fn open_unix(host: &Host) -> io::Result<Socket> {
     socket.connect(&SockAddr::unix(host.to_string())?).map(|()| socket)
 }
 
-fn open_tcp(address: SockAddr, timeout: Duration) -> io::Result<Socket> {
+fn open_tcp(address: SockAddr, timeout: Duration, has_small_window: bool) -> io::Result<Socket> {
     let socket = Socket::new(address.domain(), Type::STREAM, None)?;
+    if has_small_window {
+        // Before connecting: the server sizes its packets by the largest window that it has seen.
+        socket.set_recv_buffer_size(gathering::SMALL_BUFFER)?;
+    }
     socket.connect_timeout(&address, timeout)?;
     socket.set_tcp_nodelay(true)?;
     // A server that is busy decoding may be silent for long, so only TCP can tell that it is gone.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::choice::DecodingPlugin;
 use super::reselect::Reselect;
 use super::snapshot::{self, Snapshot};
 use super::tables::TableReader;
@@ -20,7 +21,9 @@ pub struct PostgresSource {
 
 impl PostgresSource {
     pub fn connect(config: &SourceConfig, stop: &StopHandle) -> Result<Self> {
-        let mut server = Server::connect(&config.database, stop)?;
+        let mut database = config.database.clone();
+        database.has_small_messages = config.decoding == DecodingPlugin::Pgoutput;
+        let mut server = Server::connect(&database, stop)?;
         let plugin = choice::choose(config, &mut server, stop)?;
         Ok(Self { config: config.clone(), server, plugin, stop: stop.clone() })
     }

@@ -48,8 +48,8 @@ pub struct Open {
     pub(super) due: BTreeSet<u32>,
     /// The tables that need DDL before the next commit, as far as is known. They are locked together.
     pub(super) altered: BTreeSet<u32>,
-    /// Whether those have been asked for since the last commit. A session's first commits may come before that.
-    has_begun_ddl: bool,
+    /// Those of them whose locks have been asked for. A session's first commits may come before that.
+    pub(super) locked: BTreeSet<u32>,
     /// Another relay's own tables, where the source is a copy itself.
     pub(super) ignored: HashSet<u32>,
     /// Whether the transaction is to be rolled back, so that nothing may be done outside it.
@@ -107,7 +107,7 @@ impl PostgresSink {
             tables: HashMap::new(),
             due: due.unwrap_or_default(),
             altered: std::mem::take(&mut self.altered),
-            has_begun_ddl: false,
+            locked: BTreeSet::new(),
             ignored: HashSet::new(),
             is_rehearsal: false,
             shows_rewrites: false,
@@ -136,11 +136,11 @@ impl Open {
         self.session.give_way(gives_way)
     }
 
-    /// Notes tables that need DDL, and names all that are to be locked before it.
+    /// Notes tables that need DDL, and names all that are still to be locked before it.
     pub(super) fn begin_ddl(&mut self, tables: impl IntoIterator<Item = u32>) -> Vec<String> {
         self.altered.extend(tables.into_iter().filter(|_| self.config.ddl != Ddl::None));
-        self.has_begun_ddl = true;
-        let entries = self.altered.iter().filter_map(|oid| self.state.tables.get(oid));
+        let unlocked = self.altered.iter().filter(|oid| self.locked.insert(**oid));
+        let entries = unlocked.filter_map(|oid| self.state.tables.get(oid));
         entries.map(|entry| entry.definition.sql_name()).collect()
     }
 
@@ -207,7 +207,7 @@ impl PositionStore for PostgresSink {
         let open = self.session()?;
         open.state.save_position(open.session.transaction()?, position, &open.due).map_err(of_copy)?;
         open.batch.note_commit();
-        if std::mem::take(&mut open.has_begun_ddl) {
+        if !std::mem::take(&mut open.locked).is_empty() {
             open.altered.clear();
         }
         open.session.commit()

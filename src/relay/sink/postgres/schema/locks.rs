@@ -1,4 +1,4 @@
-//! Locks the copy's tables for DDL, so that no reader is caught in a deadlock and none keeps a migration out for ever.
+//! Locks the copy's tables for DDL, without catching a reader in a deadlock.
 //!
 //! A reader may hold one table while it waits for another. So the relay takes all of a migration's locks before its work,
 //! and never waits for a lock while someone is waiting for the relay.
@@ -34,9 +34,9 @@ pub fn usual_timeout(connection: &mut Connection) -> Result<String> {
 
 /// How long a statement may wait for a lock now.
 pub fn patience(connection: &mut Connection) -> Result<Duration> {
-    let is_awaited =
-        "SELECT EXISTS (SELECT FROM pg_stat_activity WHERE pg_backend_pid() = ANY (pg_blocking_pids(pid))),
-                             pg_stat_clear_snapshot()";
+    let is_awaited = "
+        SELECT EXISTS (SELECT FROM pg_stat_activity WHERE pg_backend_pid() = ANY (pg_blocking_pids(pid))),
+               pg_stat_clear_snapshot()";
     Ok(if connection.query_one(is_awaited)?.get(0)? { Duration::ZERO } else { PATIENCE })
 }
 

@@ -120,6 +120,8 @@ impl Open {
             if !self.is_rehearsal {
                 types::add_labels(&self.config, &mut self.session, &self.state.types, &cut.types)?;
             }
+            // A step that has failed has let go of its locks.
+            self.locked.clear();
             let (due, locked) = (self.due.clone(), self.begin_ddl(self.in_need_of_ddl(cut)));
             let follow = |step: &mut SyncStep| {
                 lock_together(step.copy, &locked)?;

@@ -26,14 +26,25 @@ pub fn explain_commit(error: Error) -> Error {
         return of_copy(error);
     };
     let name = TableName { schema, table };
-    Error::fatal(format!("the copy refuses a row of table {}: {}", name.quoted(), error.message)).hint(
-        format!(
-            "Run ALTER TABLE {} DROP CONSTRAINT {}; in the copy's database, or mend the row in the source. \
-         Then start the relay again.",
-            sql_name(&name),
-            quoted(&constraint)
-        ),
-    )
+    let remedy = format!("ALTER TABLE {} DROP CONSTRAINT {}", sql_name(&name), quoted(&constraint));
+    refusal(error, "a row", &name, Some(remedy))
+}
+
+fn refusal(error: Error, row: &str, table: &TableName, remedy: Option<String>) -> Error {
+    let mend = remedy.map_or("Mend the cause in the copy's database".into(), |statement| {
+        format!("Run {statement}; in the copy's database")
+    });
+    let or_row = if error.sqlstate.as_ref().is_some_and(|code| code.starts_with('2')) {
+        ", or mend the row in the source"
+    } else {
+        ""
+    };
+    Error {
+        message: format!("the copy refuses {row} of table {}: {}", table.quoted(), error.message),
+        hint: Some(format!("{mend}{or_row}. Then start the relay again.")),
+        sqlstate: None,
+        ..error
+    }
 }
 
 impl Pair<'_> {
@@ -50,27 +61,8 @@ impl Pair<'_> {
         }
         let fields = error.fields.clone().unwrap_or_default();
         let row = sent.and_then(|sent| self.refused_row(&fields, sent)).unwrap_or("a row".into());
-        let mend = self
-            .remedy(&error, &fields)
-            .map_or("Mend the cause in the copy's database".into(), |statement| {
-                format!("Run {statement}; in the copy's database")
-            });
-        let or_row = if error.sqlstate.as_ref().is_some_and(|code| code.starts_with('2')) {
-            ", or mend the row in the source"
-        } else {
-            ""
-        };
-        let message = format!(
-            "the copy refuses {row} of table {}: {}",
-            self.definition.table_name().quoted(),
-            error.message
-        );
-        Error {
-            message,
-            hint: Some(format!("{mend}{or_row}. Then start the relay again.")),
-            sqlstate: None,
-            ..error
-        }
+        let remedy = self.remedy(&error, &fields);
+        refusal(error, &row, &self.definition.table_name(), remedy)
     }
 
     fn refused_row(&self, fields: &ServerFields, (target, lines): (&str, &[u8])) -> Option<String> {

@@ -34,7 +34,7 @@ pub struct Database {
     pub(super) options: Option<String>,
     /// The start of the settings' names, for messages.
     pub(super) prefix: &'static str,
-    /// Whether its stream has a message for each change, as pgoutput's does.
+    /// Set only for the connection of a stream that has a message for each change, as pgoutput's does.
     pub has_small_messages: bool,
     session: Arc<Mutex<SessionPlace>>,
 }

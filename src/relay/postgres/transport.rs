@@ -13,7 +13,6 @@ use postgres_protocol::message::frontend;
 use socket2::{Domain, SockAddr, Socket, TcpKeepalive, Type};
 
 pub use self::tls::late_refusal;
-use super::Mode;
 use super::database::{Database, Host, Place, SslMode};
 use super::gathering;
 use crate::error::{Error, Result};
@@ -82,14 +81,10 @@ impl Transport {
 }
 
 /// Opens the socket, whose reads then wait as long as connecting may.
-pub fn connect(database: &Database, place: &Place, mode: Mode) -> Result<Socket> {
+pub fn connect(database: &Database, place: &Place) -> Result<Socket> {
     let timeout = database.connect_timeout;
     let socket = match place.address {
-        Some(address) => open_tcp(
-            address.into(),
-            timeout,
-            mode == Mode::Replication && gathering::has_small_window(database, place),
-        ),
+        Some(address) => open_tcp(address.into(), timeout, gathering::has_small_window(database, place)),
         None => open_unix(&place.host),
     };
     socket.and_then(|socket| socket.set_read_timeout(Some(timeout)).map(|()| socket)).map_err(|cause| {

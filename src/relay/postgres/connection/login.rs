@@ -103,7 +103,7 @@ impl Connection {
             Self::log_in(database, place, transport, mode)
         };
         let tls = may_use_tls && ssl_mode != SslMode::Allow;
-        let outcome = attempt(transport::connect(database, place, mode)?, tls).or_else(|first| {
+        let outcome = attempt(transport::connect(database, place)?, tls).or_else(|first| {
             let is_unwelcome =
                 |error: &Error| error.has_sqlstate("28000") || error.message.contains("SSL required");
             if !may_use_tls
@@ -112,7 +112,7 @@ impl Connection {
             {
                 return Err(first);
             }
-            match attempt(transport::connect(database, place, mode)?, !tls) {
+            match attempt(transport::connect(database, place)?, !tls) {
                 Err(second) => Err(if is_unwelcome(&second) { first } else { second }),
                 Ok(connection) => {
                     static WARNED: Once = Once::new();
